@@ -3,9 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/arithmetic.h"
 #include "base/dtype.h"
 
 namespace spillway {
+
+// A compressed matrix is a run of slabs of one size, each with this many rows. The last may have
+// fewer, and takes the same room.
+inline constexpr int64_t kSlabRows = 16;
 
 // A view of a row-major matrix in host or device memory. It owns nothing. A vector is one row, and
 // a default-constructed view stands for an operand that is absent.
@@ -15,6 +20,9 @@ struct Tensor {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t stride = 0;  // Elements from one row to the next.
+  // If not 0, it is bf16 as kernels/compression.h lays it out. Its elements then have no addresses,
+  // and it is cut only between slabs.
+  int64_t slab_bytes = 0;
 
   static Tensor dense(void* data, DType dtype, int64_t rows, int64_t columns) {
     return {static_cast<std::byte*>(data), dtype, rows, columns, columns};
@@ -23,7 +31,10 @@ struct Tensor {
   explicit operator bool() const { return data != nullptr; }
 
   // The size of the elements, without any gaps between rows.
-  int64_t dense_bytes() const { return rows * columns * size_of(dtype); }
+  int64_t dense_bytes() const {
+    return slab_bytes != 0 ? ceil_div(rows, kSlabRows) * slab_bytes
+                           : rows * columns * size_of(dtype);
+  }
 
   template <typename Element = std::byte>
   Element* row(int64_t index) const {
@@ -31,7 +42,8 @@ struct Tensor {
   }
 
   Tensor slice_rows(int64_t first, int64_t count) const {
-    return {row(first), dtype, count, columns, stride};
+    std::byte* start = slab_bytes != 0 ? data + first / kSlabRows * slab_bytes : row(first);
+    return {start, dtype, count, columns, stride, slab_bytes};
   }
 
   Tensor slice_columns(int64_t first, int64_t count) const {

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/byte_size.h"
+#include "base/cache_folder.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/model/family.h"
@@ -91,13 +92,6 @@ std::vector<TensorDeclaration> tensors_of(const Config& config) {
                            : std::vector{weight.rows, weight.columns}});
   }
   return tensors;
-}
-
-fs::path cache_folder() {
-  if (const char* folder = std::getenv("SPILLWAY_CACHE")) return folder;
-  if (const char* folder = std::getenv("XDG_CACHE_HOME")) return fs::path(folder) / "spillway";
-  if (const char* folder = std::getenv("HOME")) return fs::path(folder) / ".cache/spillway";
-  fail("set SPILLWAY_CACHE to a folder for the benchmark's weights");
 }
 
 }  // namespace

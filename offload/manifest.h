@@ -16,6 +16,7 @@ struct StoredMatrix {
   int64_t rows = 0;
   int64_t columns = 0;
   bool transposed = false;  // The file holds it as [columns, rows].
+  int64_t slab_bytes = 0;   // As in Tensor. A compressed matrix is never transposed.
 
   // Not for a transposed matrix, whose rows are scattered.
   StoredMatrix slice_rows(int64_t first, int64_t count) const;

@@ -14,6 +14,9 @@ struct WeightPlan {
   DType dtype = DType::fp32;  // What ops compute in.
   bool discrete = false;      // Whether a link lies between host and device.
   int units_ahead = 2;        // How many of the largest units each buffer holds.
+  // Whether bf16 matrices that stay in host memory are kept compressed: the host tier beside a GPU,
+  // and the device tier on the CPU.
+  bool compresses = false;
 
   // The type of a unit in memory. The host tier is never widened, as it has yet to cross the link.
   DType dtype_in(Tier tier, const Unit& unit) const;

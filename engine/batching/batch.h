@@ -17,12 +17,22 @@ struct Extras {
   bool compares_states = false;
 };
 
+// Where a layer whose KV cache is in host memory is attended to.
+enum class HostAttention { on_gpu, on_cpu };
+
+// The part of the KV cache that stays in host memory, beside a GPU.
+struct HostKv {
+  int layers = 0;  // Spread evenly over the decoder's.
+  HostAttention attention = HostAttention::on_gpu;
+};
+
 // The most that passes hold.
 struct BatchLimits {
   int64_t tokens = 0;     // In one stack in one pass; at least `sequences`.
   int64_t sequences = 0;  // Live at once; at least extras.branches.
   int64_t kv_blocks = 0;
   Extras extras;
+  HostKv host_kv;
 
   int64_t scored_rows() const { return extras.scores_prompts ? tokens : 0; }
   int64_t logit_rows() const { return extras.scores_prompts ? tokens : sequences; }
@@ -35,7 +45,8 @@ struct TokenBatch {
   std::vector<int32_t> tokens;
   std::vector<int32_t> positions;
   std::vector<int32_t> slots;
-  std::vector<Chunk> chunks;  // Those of one token first.
+  // First those of one token, then those that go on from cached tokens, then those that start at 0.
+  std::vector<Chunk> chunks;
 };
 
 // One pass's work.

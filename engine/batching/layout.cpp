@@ -25,11 +25,15 @@ void add_chunk(Batch& batch, TokenBatch& stack, std::span<const int32_t> blocks,
   }
 }
 
+// The works in the order of TokenBatch::chunks.
 template <typename Size>
-std::vector<size_t> single_tokens_first(std::span<const Work> work, Size size_of) {
+std::vector<size_t> in_chunk_order(std::span<const Work> work, Size size_of) {
   std::vector<size_t> order(work.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](size_t index) { return size_of(work[index]) == 1; });
+  std::ranges::stable_sort(order, {}, [&](size_t index) {
+    if (size_of(work[index]) == 1) return 0;
+    return work[index].first > 0 ? 1 : 2;
+  });
   return order;
 }
 
@@ -37,7 +41,7 @@ std::vector<size_t> single_tokens_first(std::span<const Work> work, Size size_of
 std::vector<int32_t> add_sources(Batch& batch, std::span<const Work> work) {
   std::vector<int32_t> first_blocks(work.size());
   for (const size_t index :
-       single_tokens_first(work, [](const Work& it) { return it.group->prompt.source.size(); })) {
+       in_chunk_order(work, [](const Work& it) { return it.group->prompt.source.size(); })) {
     const Group& group = *work[index].group;
     const std::vector<int32_t>& source = group.prompt.source;
     if (source.empty()) break;
@@ -59,7 +63,7 @@ Batch lay_out(std::span<const Work> work) {
   const std::vector<int32_t> source_blocks = add_sources(batch, work);
   std::vector<int32_t> chunk_of(work.size());
   for (const size_t index :
-       single_tokens_first(work, [](const Work& it) { return it.end - it.first; })) {
+       in_chunk_order(work, [](const Work& it) { return it.end - it.first; })) {
     const Work& it = work[index];
     const Prompt& prompt = it.group->prompt;
     chunk_of[index] = static_cast<int32_t>(batch.decoder.chunks.size());

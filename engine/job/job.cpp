@@ -49,6 +49,26 @@ struct Setting : YamlEntry {
     return size;
   }
 
+  // One, or a list.
+  std::vector<fs::path> paths() const {
+    if (value.is_null()) return {};
+    if (!value.is_array()) return {path()};
+    std::vector<fs::path> all;
+    for (const Json& item : texts) {
+      if (!item.is_string()) reject("a list of folders");
+      all.push_back(Setting{{key, item, item}, folder}.path());
+    }
+    return all;
+  }
+
+  // Nothing for "auto".
+  std::optional<int> count(int least) const {
+    if (value.is_null() || text == "auto") return std::nullopt;
+    if (!is_integer_in(value, least, INT32_MAX))
+      reject(fmt::format("auto, or a whole number from {}", least));
+    return value;
+  }
+
   // The first choice is the default.
   template <typename Value>
   Value choose(std::initializer_list<std::pair<std::string_view, Value>> choices) const {
@@ -137,7 +157,21 @@ const std::map<std::string_view, Setter>& setters() {
              {{"auto", {}}, {"device", Tier::device}, {"host", Tier::host}, {"disk", Tier::disk}});
        }},
       {"parallelism", [](Job&, const Setting& it) { it.allow_only({"auto"}); }},
-      {"weights.cache_dirs", [](Job&, const Setting& it) { it.allow_only({}); }},
+      {"weights.cache_dirs",
+       [](Job& job, const Setting& it) { job.engine.cache_dirs = it.paths(); }},
+      {"timeline", [](Job& job, const Setting& it) { job.timeline = it.path(); }},
+      {"tuning.compress",
+       [](Job& job, const Setting& it) {
+         job.engine.tuning.compress =
+             it.choose<std::optional<bool>>({{"auto", {}}, {"true", true}, {"false", false}});
+       }},
+      {"tuning.host_kv_layers",
+       [](Job& job, const Setting& it) { job.engine.tuning.host_kv_layers = it.count(0); }},
+      {"tuning.host_attention",
+       [](Job& job, const Setting& it) {
+         job.engine.tuning.host_attention = it.choose<std::optional<HostAttention>>(
+             {{"auto", {}}, {"gpu", HostAttention::on_gpu}, {"cpu", HostAttention::on_cpu}});
+       }},
       {"weights.format", [](Job&, const Setting& it) { it.allow_only({"exact"}); }},
       {"kv_cache.dtype", [](Job&, const Setting& it) { it.allow_only({"auto"}); }},
       {"speculation.method", [](Job&, const Setting& it) { it.allow_only({"auto", "none"}); }},

@@ -18,6 +18,7 @@ struct Job {
   std::filesystem::path input;
   std::filesystem::path output;
   std::filesystem::path report;
+  std::filesystem::path timeline;
   std::optional<InputFormat> input_format;  // Nothing for "auto".
   EngineSettings engine;
   Json generation = Json::object();  // Checked options.

@@ -51,6 +51,7 @@ class Planner {
           const Device& device, const Budget& budget)
       : model_(model),
         workload_(workload),
+        tuning_(settings.tuning),
         device_(device),
         budget_(budget),
         dtype_(choose_dtype(model, settings, device.info())) {}
@@ -101,7 +102,7 @@ class Planner {
 
   WeightPlan cut(Tier tier, int64_t unit_bytes, int units_ahead) const {
     WeightPlan plan{cut_into_units(model_.weights().list, unit_bytes), dtype_, discrete_,
-                    units_ahead};
+                    units_ahead, tuning_.compress.value_or(false)};
     for (Unit& unit : plan.units) unit.tier = tier;
     return plan;
   }
@@ -170,7 +171,9 @@ class Planner {
         .tokens = std::max({std::min(tokens, most_tokens), sequences, workload_.longest_source}),
         .sequences = sequences,
         .kv_blocks = std::max(blocks, workload_.largest_kv_blocks),
-        .extras = workload_.extras};
+        .extras = workload_.extras,
+        .host_kv = {tuning_.host_kv_layers.value_or(0),
+                    tuning_.host_attention.value_or(HostAttention::on_gpu)}};
   }
 
   BatchLimits least_batch() const { return batch_of(1, kBlockTokens); }
@@ -210,6 +213,7 @@ class Planner {
 
   const Model& model_;
   const Workload& workload_;
+  const Tuning& tuning_;
   const Device& device_;
   const Budget& budget_;
   const DType dtype_;
