@@ -33,11 +33,17 @@ struct BatchLimits {
   int64_t kv_blocks = 0;
   Extras extras;
   HostKv host_kv;
+  int64_t guessed_tokens = 0;  // Of `tokens`, those that speculation may add.
+  // How many more blocks the table may list because requests and guesses share them.
+  int64_t relisted_blocks = 0;
+  int64_t touched_kv_blocks = 0;  // The first so many are sure to be used.
 
+  // Also bounds the rows that get a reply.
+  int64_t chunks() const { return sequences + guessed_tokens; }
   int64_t scored_rows() const { return extras.scores_prompts ? tokens : 0; }
-  int64_t logit_rows() const { return extras.scores_prompts ? tokens : sequences; }
+  int64_t logit_rows() const { return extras.scores_prompts ? tokens : chunks(); }
   // A shared block is listed for each of its holders.
-  int64_t block_table_size() const { return kv_blocks * extras.branches; }
+  int64_t block_table_size() const { return kv_blocks * extras.branches + relisted_blocks; }
 };
 
 // One stack's tokens from many sequences, flat and with no padding.

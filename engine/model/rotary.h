@@ -32,6 +32,8 @@ class Rotary {
   // Radians per position, for each pair. Two kinds change them as a sequence grows, so they depend
   // on `length`: the prompt's for its tokens, and the sequence's so far for a later token.
   std::vector<float> frequencies(int64_t length) const;
+  // If not, they are those of every shorter length.
+  bool varies_at(int64_t length) const { return length > short_tokens_; }
   // Writes one row of RotateStore::rotation.
   void fill(std::span<const float> frequencies, int64_t position, std::span<float> row) const;
 
