@@ -15,7 +15,7 @@ StackInputs::StackInputs(const ModelSpec& spec, Stack stack, const BatchLimits& 
   reserve(limits.tokens, tokens, positions, slots);
   reserve(limits.block_table_size(), block_table);
   reserve(limits.logit_rows(), logit_rows);
-  reserve(limits.sequences, chunks, cross_chunks, cosines);
+  reserve(limits.chunks(), chunks, cross_chunks, cosines);
   if (const auto* rotary = std::get_if<Rotary>(&spec.positions))
     reserve(limits.tokens * rotary->width(), angles_);
   if (std::holds_alternative<Alibi>(spec.positions)) reserve(spec.query_heads(), slopes);
@@ -43,9 +43,11 @@ void StackInputs::send(const Batch& batch, Queue& queue) {
 
   if (const auto* rotary = std::get_if<Rotary>(&spec_.positions))
     send_rotation(*rotary, batch, queue);
-  if (std::holds_alternative<Alibi>(spec_.positions))
+  // These two never change.
+  if (std::holds_alternative<Alibi>(spec_.positions) && slopes.count() == 0)
     slopes.send(Alibi::slopes(spec_.query_heads()), queue);
-  if (const auto* distances = std::get_if<DistanceBuckets>(&spec_.positions)) {
+  if (const auto* distances = std::get_if<DistanceBuckets>(&spec_.positions);
+      distances != nullptr && buckets.count() == 0) {
     buckets.send(distances->bucket_of_each_distance(/*both_ways=*/is_encoder), queue);
   }
 
@@ -64,11 +66,13 @@ void StackInputs::send_rotation(const Rotary& rotary, const Batch& batch, Queue&
   const std::span<float> table = angles_.stage(rows * width);
   tbb::parallel_for(size_t{0}, batch.decoder.chunks.size(), [&](size_t index) {
     const Chunk& chunk = batch.decoder.chunks[index];
-
+    const int32_t prompt_tokens = batch.prompt_tokens[index];
+    std::vector<float> frequencies = rotary.frequencies(prompt_tokens);
     for (int64_t row = chunk.first_token; row < chunk.first_token + chunk.tokens; ++row) {
       const int32_t position = batch.decoder.positions[row];
-      rotary.fill(rotary.frequencies(std::max(batch.prompt_tokens[index], position + 1)), position,
-                  table.subspan(row * width, width));
+      if (position >= prompt_tokens && rotary.varies_at(position + 1))
+        frequencies = rotary.frequencies(position + 1);
+      rotary.fill(frequencies, position, table.subspan(row * width, width));
     }
   });
   angles_.send_staged(queue);
