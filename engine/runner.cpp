@@ -14,7 +14,7 @@ Runner::Arrays::Arrays(const ModelSpec& spec, DType dtype, const BatchLimits& li
     : workspace(take_bytes(device, owner.workspace_bytes(work_limits(spec, dtype, limits)))),
       activations(spec, dtype, limits, device),
       decoder(spec, Stack::decoder, limits, device, pinned),
-      copies(limits.sequences, device, pinned),
+      copies(limits.chunks(), device, pinned),
       chooser(spec, limits, device, pinned) {
   if (spec.encoder) encoder.emplace(spec, Stack::encoder, limits, device, pinned);
 }
@@ -27,6 +27,7 @@ Footprint Runner::footprint(const ModelSpec& spec, DType dtype, const BatchLimit
 Runner::Runner(const Model& model, WeightPlan weights, const BatchLimits& limits, Device& device,
                std::stop_token stop)
     : model_(model),
+      limits_(limits),
       arrays_(device, model.spec(), weights.dtype, limits, device),
       toucher_([this, on_host = !weights.discrete] {
         if (on_host) arrays_->activations.touch();
@@ -59,6 +60,25 @@ Replies Runner::run(const Batch& batch, const Questions& questions) {
   }
   weights_.check_files();
   return replies;
+}
+
+std::vector<std::span<std::byte>> Runner::shrink_cache(std::span<const BlockCopy> moves,
+                                                       int64_t blocks) {
+  while (!moves.empty()) {
+    const int64_t count = std::min(std::ssize(moves), limits_.chunks());
+    copy_blocks(moves.first(count));
+    queue_->synchronize();
+    moves = moves.subspan(count);
+  }
+  std::vector<std::span<std::byte>> freed;
+  for (const KvLayer& layer : arrays_->activations.kv_cache) {
+    const auto end_of = [&](int64_t count) {
+      return layer.data + round_up(count * layer.block_bytes(), Arena::kAlignment);
+    };
+    freed.emplace_back(end_of(blocks), end_of(limits_.kv_blocks));
+  }
+  limits_.kv_blocks = blocks;
+  return freed;
 }
 
 void Runner::copy_blocks(std::span<const BlockCopy> copies) {

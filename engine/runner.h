@@ -26,6 +26,12 @@ class Runner {
   // One pass. The replies last until the next.
   Replies run(const Batch& batch, const Questions& questions);
 
+  // Between passes: makes the moves, of which no block is both read and written, and from then on
+  // uses only the first `blocks` blocks. Returns the device memory that this frees, in pieces that
+  // are aligned to 256 bytes and last as long as the runner.
+  std::vector<std::span<std::byte>> shrink_cache(std::span<const BlockCopy> moves, int64_t blocks);
+
+  WeightStream& weights() { return weights_; }
   const WeightStream& weights() const { return weights_; }
   // All that it has allocated there.
   int64_t device_bytes() const {
@@ -48,6 +54,7 @@ class Runner {
   void copy_blocks(std::span<const BlockCopy> copies);
 
   const Model& model_;
+  BatchLimits limits_;
   Allocated<Arrays> arrays_;
   std::jthread toucher_;  // Works while the weights load.
   std::unique_ptr<Queue> queue_;
