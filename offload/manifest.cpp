@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace spillway {
 namespace {
-
-// Units start at multiples of this row, which keeps products on them aligned and their tiles full.
-constexpr int64_t kRowStep = 64;
 
 StoredMatrix slice_bias(const StoredMatrix& bias, int64_t first, int64_t count) {
   StoredMatrix column = bias;
@@ -19,22 +18,34 @@ StoredMatrix slice_bias(const StoredMatrix& bias, int64_t first, int64_t count) 
 }  // namespace
 
 StoredMatrix StoredMatrix::slice_rows(int64_t first, int64_t count) const {
-  const int64_t row_bytes = columns * size_of(dtype);
-  return {
-      {extent.file, extent.offset + first * row_bytes, count * row_bytes}, dtype, count, columns};
+  if (slab_bytes != 0 && first % kSlabRows != 0)
+    fail("{} holds a compressed matrix that cannot start at row {}", extent.file->path().string(),
+         first);
+  const auto bytes_of = [&](int64_t some_rows) {
+    return Tensor{nullptr, dtype, some_rows, columns, columns, slab_bytes}.dense_bytes();
+  };
+  StoredMatrix slice = *this;
+  slice.extent = {extent.file, extent.offset + bytes_of(first), bytes_of(count)};
+  slice.rows = count;
+  return slice;
 }
 
 Tensor StoredMatrix::view(std::byte* data) const {
   return transposed ? Tensor::dense(data, dtype, columns, rows)
-                    : Tensor::dense(data, dtype, rows, columns);
+                    : Tensor{data, dtype, rows, columns, columns, slab_bytes};
+}
+
+Unit Unit::slice_rows(int64_t first, int64_t count) const {
+  Unit slice = *this;
+  if (count == matrix.rows) return slice;
+  slice.first_row += first;
+  slice.matrix = matrix.slice_rows(first, count);
+  if (bias) slice.bias = slice_bias(*bias, first, count);
+  return slice;
 }
 
 int64_t Unit::window_bytes() const {
   return matrix.extent.window_bytes() + (bias ? bias->extent.window_bytes() : 0);
-}
-
-int64_t Unit::bytes_as(DType dtype) const {
-  return (matrix.rows * matrix.columns + (bias ? bias->columns : 0)) * size_of(dtype);
 }
 
 int64_t Unit::file_bytes() const { return matrix.extent.bytes + (bias ? bias->extent.bytes : 0); }
@@ -42,19 +53,12 @@ int64_t Unit::file_bytes() const { return matrix.extent.bytes + (bias ? bias->ex
 std::vector<Unit> cut_into_units(std::span<const Weight> weights, int64_t unit_bytes) {
   std::vector<Unit> units;
   for (int index = 0; index < std::ssize(weights); ++index) {
-    const Weight& weight = weights[index];
-    const StoredMatrix& matrix = weight.matrix;
-    const int64_t parts = ceil_div(matrix.extent.bytes, unit_bytes);
+    const Unit whole{weights[index], index};
+    const StoredMatrix& matrix = whole.matrix;
+    const int64_t parts = matrix.transposed ? 1 : ceil_div(matrix.extent.bytes, unit_bytes);
     const int64_t step = round_up(ceil_div(matrix.rows, parts), kRowStep);
-    if (matrix.transposed || step >= matrix.rows) {
-      units.push_back({weight, index});
-      continue;
-    }
     for (int64_t first = 0; first < matrix.rows; first += step) {
-      const int64_t count = std::min(step, matrix.rows - first);
-      Unit& unit = units.emplace_back(Unit{weight, index, first});
-      unit.matrix = matrix.slice_rows(first, count);
-      if (weight.bias) unit.bias = slice_bias(*weight.bias, first, count);
+      units.push_back(whole.slice_rows(first, std::min(step, matrix.rows - first)));
     }
   }
   return units;

@@ -9,6 +9,15 @@
 
 namespace spillway {
 
+// Units start at multiples of this row, which keeps products on them aligned and their tiles full.
+inline constexpr int64_t kRowStep = 64;
+static_assert(kRowStep % kSlabRows == 0);
+
+// Room for the window of an extent of this size, wherever it lies.
+constexpr int64_t window_bytes_for(int64_t bytes) {
+  return round_up(bytes, kPageBytes) + kPageBytes;
+}
+
 // A matrix where it lies in a file.
 struct StoredMatrix {
   Extent extent;
@@ -18,7 +27,7 @@ struct StoredMatrix {
   bool transposed = false;  // The file holds it as [columns, rows].
   int64_t slab_bytes = 0;   // As in Tensor. A compressed matrix is never transposed.
 
-  // Not for a transposed matrix, whose rows are scattered.
+  // Not for a transposed matrix, whose rows are scattered. A compressed one is cut between slabs.
   StoredMatrix slice_rows(int64_t first, int64_t count) const;
   // The file's own layout of the matrix, given a copy of its bytes.
   Tensor view(std::byte* data) const;
@@ -31,6 +40,9 @@ struct Weight {
   bool swept = true;      // Its sweep takes all of it.
   bool gathered = false;  // Passes look rows up in it.
   int sweep = 0;          // Every pass makes sweep 0; only some make the others.
+  // For a matrix that is stored plain: its slabs' size if it is kept compressed, or 0 if it never
+  // is. It is an estimate from sample_slab_sizes, and exact in a unit that has been loaded.
+  int64_t kept_slab_bytes = 0;
 };
 
 enum class Tier { device, host, disk };
@@ -41,10 +53,10 @@ struct Unit : Weight {
   int64_t first_row = 0;
   Tier tier = Tier::disk;
 
+  // `first` is a multiple of kRowStep. A transposed unit has no slice but the whole.
+  Unit slice_rows(int64_t first, int64_t count) const;
   // The room that its file windows take, the matrix's first.
   int64_t window_bytes() const;
-  // Its size as numbers of one type.
-  int64_t bytes_as(DType dtype) const;
   int64_t file_bytes() const;
 };
 

@@ -10,13 +10,15 @@
 
 namespace spillway {
 
-// Gathers rows of tables that stay on disk, reading only those rows, a bounded number at a time.
+// Gathers rows of tables that stay on disk, reading only the blocks that hold them, a bounded
+// number at a time. A block is a row, or a slab of a compressed table.
 class RowReader {
  public:
   struct Limits {
     DType dtype = DType::fp32;  // Rows are rounded to it, as they are in a table that is loaded.
     int64_t columns = 0;
     int64_t indices = 0;
+    int64_t slab_bytes = 0;  // 0 if no table is compressed.
   };
 
   static Footprint footprint(const Limits& limits);
@@ -35,14 +37,14 @@ class RowReader {
   struct Arrays {
     Arrays(const Limits& limits, Arena& device, Arena& pinned);
 
-    int64_t window_bytes;  // For each row.
-    int64_t rows_at_once;
+    int64_t window_bytes;  // For each block.
+    int64_t blocks_at_once;
     std::byte* windows;
     Tensor rows;
     Upload<int32_t> ranks;
   };
 
-  Tensor read_rows(std::span<const StoredMatrix> rows);
+  Tensor read_blocks(std::span<const StoredMatrix> blocks);
 
   Queue& compute_;
   Queue& host_;

@@ -2,6 +2,11 @@
 
 namespace spillway {
 
+UnitView UnitView::slice_rows(int64_t first, int64_t count) const {
+  if (count == (transposed ? matrix.columns : matrix.rows)) return *this;
+  return {matrix.slice_rows(first, count), bias ? bias.slice_columns(first, count) : Tensor{}};
+}
+
 UnitView view_as_read(const Unit& unit, std::byte* windows) {
   const auto view = [](const StoredMatrix& stored, std::byte* window) {
     return stored.view(window + stored.extent.lead_bytes());
@@ -11,11 +16,23 @@ UnitView view_as_read(const Unit& unit, std::byte* windows) {
           unit.matrix.transposed};
 }
 
-UnitView take_converted(const Unit& unit, DType dtype, Arena& arena) {
-  const auto take = [&](const StoredMatrix& stored) {
-    return arena.take_tensor(dtype, stored.rows, stored.columns);
-  };
-  return {take(unit.matrix), unit.bias ? take(*unit.bias) : Tensor{}};
+UnitView take_unit(const Unit& unit, Form form, Arena& arena) {
+  Tensor matrix = Tensor::dense(nullptr, form.slab_bytes != 0 ? DType::bf16 : form.dtype,
+                                unit.matrix.rows, unit.matrix.columns);
+  matrix.slab_bytes = form.slab_bytes;
+  matrix.data = arena.take(matrix.dense_bytes());
+  return {matrix, unit.bias ? arena.take_tensor(form.dtype, 1, unit.bias->columns) : Tensor{}};
+}
+
+int64_t bytes_for(const Unit& unit, Form form) {
+  Arena counter;
+  return take_unit(unit, form, counter).bytes();
+}
+
+int64_t room_for(const Unit& unit, Form form) {
+  Arena counter;
+  take_unit(unit, form, counter);
+  return counter.bytes();
 }
 
 void convert(const UnitView& from, const UnitView& to, Ops& ops) {

@@ -13,12 +13,23 @@ struct UnitView {
   bool transposed = false;
 
   int64_t bytes() const { return matrix.dense_bytes() + bias.dense_bytes(); }
+  // As Unit::slice_rows.
+  UnitView slice_rows(int64_t first, int64_t count) const;
+};
+
+// How a unit is held in memory.
+struct Form {
+  DType dtype = DType::fp32;
+  int64_t slab_bytes = 0;  // If not 0, the matrix is compressed and only the bias is of `dtype`.
 };
 
 // A unit as a direct read leaves it, in `windows`.
 UnitView view_as_read(const Unit& unit, std::byte* windows);
-// Room for a unit in the form that ops take.
-UnitView take_converted(const Unit& unit, DType dtype, Arena& arena);
+// Room for a unit in some form, which is never transposed.
+UnitView take_unit(const Unit& unit, Form form, Arena& arena);
+// Its size in that form, without padding and with it.
+int64_t bytes_for(const Unit& unit, Form form);
+int64_t room_for(const Unit& unit, Form form);
 
 void convert(const UnitView& from, const UnitView& to, Ops& ops);
 

@@ -2,16 +2,27 @@
 
 #include <algorithm>
 
-#include "offload/row_reader.h"
-#include "offload/unit_view.h"
-
 namespace spillway {
 namespace {
 
-int64_t room_for(const Unit& unit, DType dtype) {
-  Arena counter;
-  take_converted(unit, dtype, counter);
-  return counter.bytes();
+bool may_stay_on_disk(const WeightPlan& plan, const Unit& unit) {
+  return unit.tier == Tier::disk || plan.compresses_at_load(unit.tier, unit);
+}
+
+bool is_unready_from(Tier tier, const WeightPlan& plan, const Unit& unit) {
+  // Only the CPU's products in bf16 read a compressed matrix.
+  const bool must_expand = plan.discrete || plan.dtype != DType::bf16;
+  if (tier != Tier::disk) {
+    const Form form = plan.form_in(tier, unit);
+    return form.dtype != plan.dtype || (form.slab_bytes != 0 && must_expand);
+  }
+  const auto unready = [&](const StoredMatrix& stored) {
+    // The copy to a GPU aligns a tensor; the CPU uses it where it was read.
+    const bool misaligned = !plan.discrete && stored.extent.offset % size_of(plan.dtype) != 0;
+    return stored.dtype != plan.dtype || stored.transposed || misaligned ||
+           (stored.slab_bytes != 0 && must_expand);
+  };
+  return unready(unit.matrix) || (unit.bias && unready(*unit.bias));
 }
 
 // The same plan, with no unit much over half of the largest.
@@ -50,18 +61,27 @@ bool shrink_buffers(WeightPlan& plan) {
 
 }  // namespace
 
-DType WeightPlan::dtype_in(Tier tier, const Unit& unit) const {
-  const DType stored = unit.matrix.dtype;
+Form WeightPlan::form_in(Tier tier, const Unit& unit) const {
+  const StoredMatrix& stored = unit.matrix;
   const bool narrower =
-      size_of(stored) < size_of(dtype) && (!unit.bias || unit.bias->dtype == stored);
-  return tier == Tier::host && narrower ? stored : dtype;
+      size_of(stored.dtype) < size_of(dtype) && (!unit.bias || unit.bias->dtype == stored.dtype);
+  Form form{tier == Tier::host && narrower ? stored.dtype : dtype};
+  // Rows from a compressed table would miss the rounding to fp16 that a plain one has had.
+  const bool must_round = unit.gathered && dtype == DType::fp16;
+  if (compresses && tier == (discrete ? Tier::host : Tier::device) && !must_round)
+    form.slab_bytes = stored.slab_bytes != 0 ? stored.slab_bytes : unit.kept_slab_bytes;
+  return form;
+}
+
+bool WeightPlan::compresses_at_load(Tier tier, const Unit& unit) const {
+  return unit.matrix.slab_bytes == 0 && form_in(tier, unit).slab_bytes != 0;
 }
 
 int64_t WeightPlan::bytes_in(Tier tier) const {
   int64_t bytes = 0;
   for (const Unit& unit : units) {
     if (unit.tier != tier) continue;
-    bytes += tier == Tier::disk ? unit.file_bytes() : unit.bytes_as(dtype_in(tier, unit));
+    bytes += tier == Tier::disk ? unit.file_bytes() : bytes_for(unit, form_in(tier, unit));
   }
   return bytes;
 }
@@ -69,31 +89,45 @@ int64_t WeightPlan::bytes_in(Tier tier) const {
 int64_t WeightPlan::room_in(Tier tier) const {
   int64_t bytes = 0;
   for (const Unit& unit : units) {
-    if (unit.tier == tier) bytes += room_for(unit, dtype_in(tier, unit));
+    if (unit.tier == tier) bytes += room_for(unit, form_in(tier, unit));
   }
   return bytes;
 }
 
-int64_t WeightPlan::table_columns_on_disk() const {
-  int64_t columns = 0;
+std::optional<RowReader::Limits> WeightPlan::row_reader_limits(int64_t tokens) const {
+  RowReader::Limits limits{.dtype = dtype, .indices = tokens};
   for (const Unit& unit : units) {
-    if (unit.gathered && unit.tier == Tier::disk) columns = std::max(columns, unit.matrix.columns);
+    if (!unit.gathered || !may_stay_on_disk(*this, unit)) continue;
+    limits.columns = std::max(limits.columns, unit.matrix.columns);
+    limits.slab_bytes = std::max(limits.slab_bytes, unit.matrix.slab_bytes);
   }
-  return columns;
+  return limits.columns > 0 ? std::optional(limits) : std::nullopt;
 }
 
 bool WeightPlan::arrives_unready(const Unit& unit) const {
-  if (unit.tier != Tier::disk) return dtype_in(unit.tier, unit) != dtype;
-  const auto unready = [&](const StoredMatrix& stored) {
-    // The copy to a GPU aligns a tensor; the CPU uses it where it was read.
-    const bool misaligned = !discrete && stored.extent.offset % size_of(dtype) != 0;
-    return stored.dtype != dtype || stored.transposed || misaligned;
-  };
-  return unready(unit.matrix) || (unit.bias && unready(*unit.bias));
+  return is_unready_from(unit.tier, *this, unit);
 }
 
 int WeightPlan::sweeps() const {
   return std::ranges::max_element(units, {}, &Unit::sweep)->sweep + 1;
+}
+
+Round WeightPlan::round(int sweep) const {
+  Round moved;
+  for (const Unit& unit : units) {
+    if (!unit.swept || unit.sweep != sweep) continue;
+    const bool on_disk = unit.tier == Tier::disk;
+    const Form form = form_in(unit.tier, unit);
+    if (on_disk) moved.disk_bytes += unit.window_bytes();
+    if (discrete && unit.tier != Tier::device)
+      moved.link_bytes += on_disk ? unit.file_bytes() : bytes_for(unit, form);
+    if ((on_disk ? unit.matrix.slab_bytes : form.slab_bytes) != 0) {
+      moved.expanded_bytes += bytes_for(unit, {dtype});
+    } else if (arrives_unready(unit)) {
+      moved.converted_bytes += bytes_for(unit, {dtype});
+    }
+  }
+  return moved;
 }
 
 int64_t WeightPlan::read_buffer_bytes() const {
@@ -103,31 +137,38 @@ int64_t WeightPlan::read_buffer_bytes() const {
 }
 
 int64_t WeightPlan::copy_buffer_bytes() const {
+  if (!discrete) return 0;
   int64_t largest = 0;
   for (const Unit& unit : units) {
-    largest = std::max({largest, unit.window_bytes(), room_for(unit, dtype_in(Tier::host, unit))});
+    Form form = form_in(Tier::host, unit);
+    if (compresses_at_load(Tier::host, unit))
+      form.slab_bytes = 0;  // It may prove to be no smaller.
+    largest = std::max({largest, unit.window_bytes(), room_for(unit, form)});
   }
-  return discrete ? largest * units_ahead : 0;
+  return largest * units_ahead;
 }
 
 int64_t WeightPlan::conversion_buffer_bytes() const {
   int64_t largest = 0;
   for (const Unit& unit : units) {
-    if (unit.swept && arrives_unready(unit)) largest = std::max(largest, room_for(unit, dtype));
+    const bool converts = arrives_unready(unit) || (may_stay_on_disk(*this, unit) &&
+                                                    is_unready_from(Tier::disk, *this, unit));
+    if (unit.swept && converts) largest = std::max(largest, room_for(unit, {dtype}));
   }
   return largest;
 }
 
 Footprint WeightPlan::footprint(int64_t tokens) const {
+  const int count = sweeps();
   const Footprint total{
-      room_in(Tier::device) + sweeps() * copy_buffer_bytes() + conversion_buffer_bytes(),
-      room_in(Tier::host) + sweeps() * read_buffer_bytes()};
-  const int64_t columns = table_columns_on_disk();
-  return columns > 0 ? total + RowReader::footprint({dtype, columns, tokens}) : total;
+      room_in(Tier::device) + count * copy_buffer_bytes() + conversion_buffer_bytes(),
+      room_in(Tier::host) + count * read_buffer_bytes()};
+  const std::optional<RowReader::Limits> limits = row_reader_limits(tokens);
+  return limits ? total + RowReader::footprint(*limits) : total;
 }
 
 void WeightPlan::keep(Tier tier, int64_t bytes) {
-  const auto room = [&](const Unit& unit) { return room_for(unit, dtype_in(tier, unit)); };
+  const auto room = [&](const Unit& unit) { return room_for(unit, form_in(tier, unit)); };
   int64_t kept = 0;
   const auto keep_within = [&](Unit& unit, int64_t limit) {
     if (unit.tier != Tier::disk || kept + room(unit) > limit) return;
@@ -135,7 +176,7 @@ void WeightPlan::keep(Tier tier, int64_t bytes) {
     kept += room(unit);
   };
 
-  for (int sweep = 0; sweep < sweeps(); ++sweep) {
+  for (int sweep = 0, count = sweeps(); sweep < count; ++sweep) {
     const auto streamed = [&](const Unit& unit) {
       return unit.swept && unit.sweep == sweep && unit.tier == Tier::disk;
     };

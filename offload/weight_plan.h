@@ -4,8 +4,19 @@
 
 #include "offload/footprint.h"
 #include "offload/manifest.h"
+#include "offload/row_reader.h"
+#include "offload/unit_view.h"
 
 namespace spillway {
+
+// What one round of a sweep moves. Gathered rows are not counted.
+struct Round {
+  int64_t disk_bytes = 0;
+  int64_t link_bytes = 0;
+  // Both at their size in the type that ops compute in.
+  int64_t expanded_bytes = 0;   // Compressed, whether Convert or the CPU's Matmul expands them.
+  int64_t converted_bytes = 0;  // Plain, but converted on each pass.
+};
 
 // Where each unit stays between passes, and the buffers that the others pass through. On the CPU,
 // what is in memory counts as on the device, and nothing is in the host tier.
@@ -18,17 +29,21 @@ struct WeightPlan {
   // and the device tier on the CPU.
   bool compresses = false;
 
-  // The type of a unit in memory. The host tier is never widened, as it has yet to cross the link.
-  DType dtype_in(Tier tier, const Unit& unit) const;
+  // For a tier in memory. The host tier is never widened, as it has yet to cross the link.
+  Form form_in(Tier tier, const Unit& unit) const;
+  // Whether a unit's size there is known only once it is read. If it then proves too large, some of
+  // its rows stay on disk.
+  bool compresses_at_load(Tier tier, const Unit& unit) const;
   int64_t bytes_in(Tier tier) const;
   // The same with padding, for a tier in memory.
   int64_t room_in(Tier tier) const;
-  // The width of the widest table that has rows on disk, or 0.
-  int64_t table_columns_on_disk() const;
+  // For passes of up to `tokens`. Nothing if no table may have rows on disk.
+  std::optional<RowReader::Limits> row_reader_limits(int64_t tokens) const;
   // Whether a unit must be converted on each pass, for its type, layout or alignment.
   bool arrives_unready(const Unit& unit) const;
 
   int sweeps() const;
+  Round round(int sweep) const;
   // For each sweep.
   int64_t read_buffer_bytes() const;
   int64_t copy_buffer_bytes() const;

@@ -69,10 +69,8 @@ void WeightStream::pin_what_is_allowed(int64_t most_tokens) {
 void WeightStream::pin(int64_t most_tokens) {
   Buffer read_buffer = device_.allocate_pinned(plan_.sweeps() * plan_.read_buffer_bytes());
   Buffer host_tier = device_.allocate_pinned(plan_.room_in(Tier::host));
-  if (const int64_t columns = plan_.table_columns_on_disk(); columns > 0) {
-    row_reader_.emplace(RowReader::Limits{plan_.dtype, columns, most_tokens}, device_, compute_,
-                        *host_);
-  }
+  if (const auto limits = plan_.row_reader_limits(most_tokens))
+    row_reader_.emplace(*limits, device_, compute_, *host_);
   read_buffer_ = std::move(read_buffer);
   host_tier_ = std::move(host_tier);
 }
@@ -94,7 +92,7 @@ void WeightStream::place_steps() {
     Arena arena(block);
     for (Step& step : steps_) {
       if (step.unit.tier != tier) continue;
-      step.memory = take_converted(step.unit, plan_.dtype_in(tier, step.unit), arena);
+      step.memory = take_unit(step.unit, plan_.form_in(tier, step.unit), arena);
     }
     return arena.bytes();
   };
@@ -161,7 +159,7 @@ void WeightStream::use(int weight, const std::function<void(const WeightPart&)>&
       work({memory.matrix, memory.bias, unit.first_row});
     } else if (const UnitView view = sweep.acquire(); plan_.arrives_unready(unit)) {
       Arena arena(conversion_buffer_.get());
-      const UnitView ready = take_converted(unit, plan_.dtype, arena);
+      const UnitView ready = take_unit(unit, {plan_.dtype}, arena);
       convert(view, ready, compute_);
       sweep.release();
       work({ready.matrix, ready.bias, unit.first_row});

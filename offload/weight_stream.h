@@ -58,6 +58,11 @@ class WeightStream {
   // As the op Gather, on a whole table. Tables may be used at any time.
   void gather(int weight, const Lookup& lookup);
 
+  // Keeps more of sweep 0 on the device, in pieces of its memory that stay valid from now on: rows
+  // from the slowest tier first, spread evenly over the pass. Call it between passes, with the
+  // compute queue idle. Returns the bytes that it added to the device tier.
+  int64_t keep_more(std::span<const std::span<std::byte>> room);
+
   // Throws Error if a file that is streamed has been written to. Call it after a pass, before its
   // results are used.
   void check_files() const { files_.check(); }
