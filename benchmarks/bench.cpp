@@ -52,6 +52,17 @@ std::vector<Run> choose_runs(const BenchOptions& options, const Job& job,
   return runs;
 }
 
+// The run's job, with the model on this machine. Returns the model's name too.
+std::pair<Job, std::string> prepare(const BenchOptions& options, const Run& run) {
+  JobSource source = options.job;
+  source.defaults = run.settings;
+  Job job = load_job(source);
+  const bool random = !options.shape.empty() || job.model.empty();
+  const std::string name = random ? (options.shape.empty() ? run.shape : options.shape) : job.model;
+  job.model = random ? random_model(name) : find_model(name, options.run.on_download);
+  return {job, name};
+}
+
 // Only products with weights count as operations, and only weights as memory traffic, so the shares
 // are a little below the truth.
 Ceilings achieved_rates(const ModelSpec& spec, const Report& report) {
@@ -106,30 +117,34 @@ std::string Measurement::summary() const {
          line("Compute", achieved.operations, ceilings.operations, "GFLOP/s");
 }
 
+Json prepare_bench(const BenchOptions& options) {
+  if (options.workloads.size() != 1) fail<UsageError>("--prepare takes one --workload");
+  const Job users_job = load_job(options.job);
+  const Run run = choose_runs(options, users_job, open_device(users_job.engine)->info()).front();
+  const std::string folder = prepare(options, run).first.model;
+  return {{"model", folder},
+          {"rows", workload_rows(run.workload, Model(folder).spec().vocabulary)}};
+}
+
 void run_bench(const BenchOptions& options,
                const std::function<void(const Measurement&)>& on_result) {
   const Job users_job = load_job(options.job);
   const std::unique_ptr<Device> device = open_device(users_job.engine);
   for (const Run& run : choose_runs(options, users_job, device->info())) {
-    JobSource source = options.job;
-    source.defaults = run.settings;
-    Job job = load_job(source);
-    const bool random = !options.shape.empty() || job.model.empty();
-    const std::string name =
-        random ? (options.shape.empty() ? run.shape : options.shape) : job.model;
-    job.model = random ? random_model(name) : find_model(name, options.run.on_download);
+    auto [job, name] = prepare(options, run);
     const Model model(job.model);
 
     File rows = File::temporary(std::filesystem::temp_directory_path());
     if (!run.workload.empty()) {
-      rows.write(workload_rows(run.workload, model.spec().vocabulary));
+      for (const Json& row : workload_rows(run.workload, model.spec().vocabulary))
+        rows.write(dump_json(row) + '\n');
       job.input = fmt::format("/proc/self/fd/{}", rows.descriptor());
     }
     job.output = "/dev/null";
     job.report.clear();
 
     std::vector<std::string> settings = run.settings;
-    settings.insert(settings.end(), source.assignments.begin(), source.assignments.end());
+    settings.insert(settings.end(), options.job.assignments.begin(), options.job.assignments.end());
     Measurement result{run.workload.empty() ? job.input.string() : run.workload, name,
                        fmt::to_string(fmt::join(settings, " "))};
     result.ceilings = measure_ceilings(*device, choose_dtype(model, job.engine, device->info()),

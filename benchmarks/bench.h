@@ -29,6 +29,9 @@ struct Measurement {
   std::string summary() const;
 };
 
+// For other engines to do the same work: the model's folder and one workload's rows.
+Json prepare_bench(const BenchOptions& options);
+
 // Runs each workload as `spillway run` would, and hands over each result as it comes.
 void run_bench(const BenchOptions& options,
                const std::function<void(const Measurement&)>& on_result);

@@ -24,6 +24,7 @@ struct Shape {
   std::string_view name;
   int layers, width, feed_forward, heads, kv_heads, vocabulary;
   bool tied;
+  bool is_opt = false;  // Else it is a Llama.
 };
 
 constexpr Shape kShapes[] = {
@@ -33,9 +34,20 @@ constexpr Shape kShapes[] = {
     {"llama-3-8b", 32, 4096, 14'336, 32, 8, 128'256, false},
     {"llama-3-70b-12-layers", 12, 8192, 28'672, 64, 8, 128'256, false},
     {"llama-3-70b", 80, 8192, 28'672, 64, 8, 128'256, false},
+    {"opt-30b-12-layers", 12, 7168, 28'672, 56, 56, 50'272, true, true},
 };
 
 Json config_of(const Shape& shape) {
+  if (shape.is_opt) {
+    return {{"architectures", {"OPTForCausalLM"}},
+            {"model_type", "opt"},
+            {"dtype", "bfloat16"},
+            {"num_hidden_layers", shape.layers},
+            {"hidden_size", shape.width},
+            {"ffn_dim", shape.feed_forward},
+            {"num_attention_heads", shape.heads},
+            {"vocab_size", shape.vocabulary}};
+  }
   return {{"architectures", {"LlamaForCausalLM"}},
           {"model_type", "llama"},
           {"dtype", "bfloat16"},
@@ -84,12 +96,13 @@ std::vector<TensorDeclaration> tensors_of(const Config& config) {
   for (const WeightShape& weight : weights_of(family.spec)) {
     const bool is_head = weight.key.role == Role::head;
     if (is_head && family.spec.head.tied) continue;
-    tensors.push_back({fmt::format("{}{}.weight", is_head ? "" : family.prefix,
-                                   family.source_of(weight.key).module),
-                       DType::bf16,
-                       weight.kind == WeightKind::vector
-                           ? std::vector{weight.columns}
-                           : std::vector{weight.rows, weight.columns}});
+    const std::string module =
+        fmt::format("{}{}", is_head ? "" : family.prefix, family.source_of(weight.key).module);
+    const std::vector<int64_t> shape = weight.kind == WeightKind::vector
+                                           ? std::vector{weight.columns}
+                                           : std::vector{weight.rows, weight.columns};
+    tensors.push_back({module + ".weight", DType::bf16, shape});
+    if (weight.has_bias) tensors.push_back({module + ".bias", DType::bf16, {shape.front()}});
   }
   return tensors;
 }
@@ -126,7 +139,9 @@ void write_random_model(const Json& config, const fs::path& folder) {
   const NormalValues scale_values(1, 0.02F);
   file.write(safetensors_header(tensors));
   for (size_t index = 0; index < tensors.size(); ++index) {
-    const NormalValues& values = tensors[index].shape.size() == 1 ? scale_values : matrix_values;
+    const bool is_scale =
+        tensors[index].shape.size() == 1 && tensors[index].name.ends_with(".weight");
+    const NormalValues& values = is_scale ? scale_values : matrix_values;
     values.write(file, random_bits(0, index), tensors[index].bytes() / size_of(DType::bf16));
   }
   file.sync();

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <random>
 
-#include "base/json.h"
-
 namespace spillway {
 namespace {
 
@@ -48,7 +46,7 @@ std::vector<std::string_view> workload_names() {
   return names;
 }
 
-std::string workload_rows(std::string_view name, int64_t vocabulary) {
+Json workload_rows(std::string_view name, int64_t vocabulary) {
   const Recipe& recipe = *std::ranges::find(kRecipes, name, &Recipe::name);
   std::mt19937 lengths(1), tokens(2);
   const auto extended = [&](std::vector<int64_t> ids, int count) {
@@ -58,14 +56,13 @@ std::string workload_rows(std::string_view name, int64_t vocabulary) {
   std::vector<std::vector<int64_t>> prefixes(kPrefixes);
   for (auto& prefix : prefixes) prefix = extended({}, recipe.prefix_tokens);
 
-  std::string rows;
+  Json rows = Json::array();
   for (int request = 0; request < recipe.requests; ++request) {
     const auto& prefix = prefixes[tokens() % kPrefixes];
-    rows += dump_json({{"prompt_token_ids", extended(prefix, recipe.prompt.draw(lengths))},
-                       {"max_new_tokens", recipe.output.draw(lengths)},
-                       {"do_sample", false},
-                       {"ignore_eos", true}});
-    rows += '\n';
+    rows.push_back({{"prompt_token_ids", extended(prefix, recipe.prompt.draw(lengths))},
+                    {"max_new_tokens", recipe.output.draw(lengths)},
+                    {"do_sample", false},
+                    {"ignore_eos", true}});
   }
   return rows;
 }

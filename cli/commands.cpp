@@ -94,6 +94,11 @@ ExitCode bench_command(BenchOptions options, bool json) {
   return ExitCode::done;
 }
 
+ExitCode prepare_command(const BenchOptions& options) {
+  write_file("-", dump_json(prepare_bench(options)) + '\n');
+  return ExitCode::done;
+}
+
 ExitCode fetch_command(const std::string& model) {
   ProgressLine progress;
   RunOptions options;

@@ -13,6 +13,7 @@ enum class ExitCode { done = 0, failed = 1, wrong_usage = 2, some_rows_failed = 
 ExitCode run_command(const JobSource& source, RunOptions options);
 ExitCode merge_command(const std::string& output, bool overwrite);
 ExitCode bench_command(BenchOptions options, bool json);
+ExitCode prepare_command(const BenchOptions& options);
 ExitCode fetch_command(const std::string& model);
 
 }  // namespace spillway

@@ -81,6 +81,8 @@ ExitCode dispatch(int count, char** arguments) {
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
   bench.add_flag("--json", json, "Print the figures as JSON");
+  const CLI::Option* prepare =
+      bench.add_flag("--prepare", "Only print the model's folder and the workload's rows, as JSON");
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and give remedies");
   add_job_options(doctor, source);
@@ -104,6 +106,7 @@ ExitCode dispatch(int count, char** arguments) {
   }
   if (run.parsed()) return run_command(source, run_options);
   if (merge.parsed()) return merge_command(output, overwrite);
+  if (*prepare) return prepare_command(bench_options);
   if (bench.parsed()) return bench_command(bench_options, json);
   if (doctor.parsed()) return doctor_command(source, json);
   if (fetch.parsed()) return fetch_command(model);
