@@ -6,6 +6,9 @@
 // stride is allowed, zero rows too, and addresses need only their element's alignment. Sums and
 // other intermediate values are fp32 whatever the operands' type. Ops never allocate and never wait
 // for the host.
+//
+// Only the operands that say so may be compressed (see compression.h). On a GPU their slabs are
+// aligned to 8 bytes, and on the CPU they may lie at any address.
 
 #include <cstdint>
 #include <limits>
@@ -18,7 +21,7 @@ namespace spillway {
 // out = in, rounded to nearest even, or its transpose. `in` may lie at any byte address in host
 // memory, as tensors in real files do; on a GPU it is aligned.
 struct Convert {
-  Tensor in;
+  Tensor in;  // May be compressed, unless `transpose`. As bf16 it then comes out bit for bit.
   Tensor out;
   bool transpose = false;
 };
@@ -26,7 +29,7 @@ struct Convert {
 // out[i] = table[indices[i] - first_row], or += with `accumulate`. A row whose index falls outside
 // the table is left as it is, so a table may be presented in parts.
 struct Gather {
-  Tensor table;                      // Any type; in device or pinned host memory.
+  Tensor table;                      // Any type, or compressed; in device or pinned host memory.
   int64_t first_row = 0;             // The index of the table's first row.
   const int32_t* indices = nullptr;  // [out.rows]
   Tensor out;                        // fp32
@@ -47,7 +50,8 @@ struct Norm {
 };
 
 // out = in * transpose(weight) + bias, or += with `accumulate`. In fp32 the product is true fp32,
-// never TF32.
+// never TF32. On the CPU the weight may be compressed, up to a depth of kDeepestCompressed, and the
+// result has the same bits as with the plain weight.
 struct Matmul {
   Tensor in;      // [tokens, depth]
   Tensor weight;  // [features, depth], of in's type
@@ -58,6 +62,8 @@ struct Matmul {
   // end may then use what it prepared from it.
   bool same_in = false;
 };
+
+inline constexpr int64_t kDeepestCompressed = 1 << 16;
 
 enum class Activation { relu, gelu, gelu_tanh, silu };
 

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "kernels/cpu/expand-inl.h"
 #include "kernels/cpu/ops-inl.h"
 #include "kernels/cpu/tiles-inl.h"
 
@@ -27,12 +29,36 @@ struct StripScratch {
   float sums[kStripRows * kGroupColumns];
   float transposed[kLanes * kStripRows];
   float tile[kTileRows * kBlockWords];
+  float expanded[kTileRows * kBlockWords];
 };
 static_assert(sizeof(StripScratch) <= kPrivateBytes);
 
-// The rows from `first` on, up to `most` of them.
-Tensor clip_rows(const Tensor& tensor, int64_t first, int64_t most) {
-  return tensor.slice_rows(first, std::clamp<int64_t>(tensor.rows - first, 0, most));
+constexpr int64_t kExpandedElements = kTileRows * 20 * 1024;
+static_assert(kExpandedElements >= kDeepestCompressed);
+
+struct DotScratch {
+  float sums[kMostDotTokens * kStripRows];
+  uint16_t expanded[kExpandedElements];
+};
+static_assert(sizeof(DotScratch) <= kPrivateBytes);
+
+// What `range` has from `first` on, up to `most` of it.
+Range clip(Range range, int64_t first, int64_t most) {
+  return {std::min(first, range.end), std::min(first + most, range.end)};
+}
+
+Tensor slice(const Tensor& plain, const Region& region) {
+  return plain.slice_rows(region.rows.begin, region.rows.size())
+      .slice_columns(region.columns.begin, region.columns.size());
+}
+
+// The region where it lies or, if it is compressed, in `scratch`.
+Tensor read(const Tensor& matrix, const Region& region, void* scratch) {
+  return matrix.slab_bytes != 0 ? expand(matrix, region, scratch) : slice(matrix, region);
+}
+
+Tensor upcoming(const Tensor& matrix, const Region& region) {
+  return matrix.slab_bytes != 0 ? Tensor{} : slice(matrix, region);
 }
 
 // Adds the bias to finished sums, and writes them to their place in the output.
@@ -71,19 +97,25 @@ void multiply_few(const Matmul& op, const Workers& workers) {
   float* copy = workers.shared_scratch(op.in.rows * stride).data();
   copy_words(op.in, copy, stride);
 
-  const Loop loop{ceil_div(op.weight.rows, kDotRows), tile_bytes(op.weight, kDotRows, op.in.rows)};
-  workers.run(loop, [&](Range tiles, float* sums) HWY_ATTR {
-    const Tensor weight = clip_rows(op.weight, 0, tiles.end * kDotRows);
-    for (int64_t first = tiles.begin * kDotRows; first < weight.rows; first += kStripRows) {
-      const int64_t features = std::min(kStripRows, weight.rows - first);
-      for (int64_t row = 0; row < features; row += kDotRows) {
-        multiply(DotTile{.weight = clip_rows(weight, first + row, kDotRows),
-                         .tokens = view_floats(copy, op.in.rows, words, stride),
-                         .sums = sums + row,
-                         .sums_stride = kStripRows,
-                         .upcoming = clip_rows(weight, first + row + kDotRows, kDotRows)});
+  const Range depth{0, op.weight.columns};
+  // Very deep rows are expanded one at a time.
+  const bool fits = op.weight.slab_bytes == 0 || depth.end <= kExpandedElements / kDotRows;
+  const int64_t step = fits ? kDotRows : 1;
+  const Loop loop{ceil_div(op.weight.rows, step), tile_bytes(op.weight, step, op.in.rows)};
+  workers.run(loop, [&](Range tiles, float* memory) HWY_ATTR {
+    auto& scratch = *reinterpret_cast<DotScratch*>(memory);
+    const Range rows = clip({0, op.weight.rows}, tiles.begin * step, tiles.size() * step);
+    for (int64_t first = rows.begin; first < rows.end; first += kStripRows) {
+      const Range strip = clip(rows, first, kStripRows);
+      for (int64_t row = first; row < strip.end; row += step) {
+        multiply(
+            DotTile{.weight = read(op.weight, {clip(rows, row, step), depth}, scratch.expanded),
+                    .tokens = view_floats(copy, op.in.rows, words, stride),
+                    .sums = scratch.sums + (row - first),
+                    .sums_stride = kStripRows,
+                    .upcoming = upcoming(op.weight, {clip(rows, row + step, step), depth})});
       }
-      emit(op, view_floats(sums, op.in.rows, features, kStripRows), 0, first);
+      emit(op, view_floats(scratch.sums, op.in.rows, strip.size(), kStripRows), 0, first);
     }
   });
 }
@@ -98,14 +130,15 @@ class PackedProduct {
     const int64_t vectors_that_fit = std::ssize(scratch) / std::max<int64_t>(kLanes * words, 1);
     // Tokens that fit at once stay packed, for all the parts of a weight. With many, it costs less
     // to pack the weight than to transpose the sums.
-    const bool packs_tokens = op.in.rows <= std::min(vectors_that_fit * kLanes, kMostPackedTokens);
+    const bool tokens_stay = op.in.rows <= std::min(vectors_that_fit * kLanes, kMostPackedTokens);
+    const bool packs_tokens = tokens_stay || op.weight.slab_bytes != 0;
     const int64_t rows = (packs_tokens ? op.in : op.weight).rows;
     if (rows == 0) return;
     const int64_t step = even_step(rows, vectors_that_fit * kLanes);
     for (int64_t first = 0; first < rows; first += step) {
       const PackedProduct product(op, packs_tokens, {first, std::min(first + step, rows)},
                                   scratch.data());
-      if (!packs_tokens || !op.same_in) product.pack(workers);
+      if (!tokens_stay || !op.same_in) product.pack(workers);
       product.stream(workers);
     }
   }
@@ -134,20 +167,20 @@ class PackedProduct {
     return std::min(round_up(size, total % panel == 0 ? panel : kLanes), most);
   }
 
-  static Tensor block_of(const Tensor& rows, int64_t block) {
-    const int64_t step = kBlockWords * elements_per_word(rows.dtype);
-    return rows.slice_columns(block * step, std::min(step, rows.columns - block * step));
+  Range columns_of(int64_t block) const {
+    const int64_t step = kBlockWords * elements_per_word(op_.in.dtype);
+    return clip({0, op_.in.columns}, block * step, step);
   }
 
-  Tensor group_of(int64_t group) const {
-    return clip_rows(packed_, group * group_columns_, group_columns_);
+  Range rows_of(int64_t group) const {
+    return clip({0, packed_.rows}, group * group_columns_, group_columns_);
   }
 
   Panels panels_of(int64_t group, int64_t block) const {
-    const Tensor rows = block_of(group_of(group), block);
+    const int64_t rows = rows_of(group).size();
     return {scratch_ + group * group_columns_ * padded_words(op_) +
-                block * kBlockWords * round_up(rows.rows, kLanes),
-            count_words(rows.dtype, rows.columns), rows.rows};
+                block * kBlockWords * round_up(rows, kLanes),
+            count_words(op_.in.dtype, columns_of(block).size()), rows};
   }
 
   void pack(const Workers& workers) const {
@@ -155,7 +188,8 @@ class PackedProduct {
     workers.run(loop, [&](Range items, float*) HWY_ATTR {
       for (int64_t item = items.begin; item < items.end; ++item) {
         const int64_t group = item / blocks_;
-        panels_of(group, item % blocks_).pack(block_of(group_of(group), item % blocks_));
+        const int64_t block = item % blocks_;
+        panels_of(group, block).pack(slice(packed_, {rows_of(group), columns_of(block)}));
       }
     });
   }
@@ -167,50 +201,50 @@ class PackedProduct {
       auto& scratch = *reinterpret_cast<StripScratch*>(memory);
       for (int64_t item = items.begin; item < items.end;) {
         const int64_t group = item / tiles;
-        const int64_t first_row = item % tiles * kTileRows;
-        const Tensor rest = clip_rows(streamed_, first_row, (items.end - item) * kTileRows);
-        const Tensor strip = clip_rows(rest, 0, kStripRows);
-        multiply_strip(group, strip, clip_rows(rest, kStripRows, kTileRows), scratch);
-        emit_strip(group, {first_row, first_row + strip.rows}, scratch);
-        item += ceil_div(strip.rows, kTileRows);
+        const Range rest =
+            clip({0, streamed_.rows}, item % tiles * kTileRows, (items.end - item) * kTileRows);
+        const Range strip = clip(rest, rest.begin, kStripRows);
+        multiply_strip(group, strip, clip(rest, strip.end, kTileRows), scratch);
+        emit_strip(group, strip, scratch);
+        item += ceil_div(strip.size(), kTileRows);
       }
     });
   }
 
-  void multiply_strip(int64_t group, const Tensor& strip, const Tensor& next_strip,
-                      StripScratch& scratch) const {
+  void multiply_strip(int64_t group, Range strip, Range next_tile, StripScratch& scratch) const {
     for (int64_t block = 0; block < blocks_; ++block) {
       const Panels panels = panels_of(group, block);
-      const Tensor rows = block_of(strip, block);
-      const Tensor next_rows =
-          block + 1 < blocks_ ? block_of(strip, block + 1) : block_of(next_strip, 0);
-      for (int64_t row = 0; row < rows.rows; row += kTileRows) {
-        Tensor words = clip_rows(rows, row, kTileRows);
+      const Region next_block =
+          block + 1 < blocks_ ? Region{clip(strip, strip.begin, kTileRows), columns_of(block + 1)}
+                              : Region{next_tile, columns_of(0)};
+      for (int64_t row = strip.begin; row < strip.end; row += kTileRows) {
+        const Region tile{clip(strip, row, kTileRows), columns_of(block)};
+        const Region below{clip(strip, tile.rows.end, kTileRows), tile.columns};
+        Tensor words = read(streamed_, tile, scratch.expanded);
         const bool whole =
             words.rows % 2 == 0 && words.columns % elements_per_word(words.dtype) == 0;
         if (!is_native(words.dtype) || !whole) {
           copy_words(words, scratch.tile, kBlockWords);
           words = Tensor::dense(scratch.tile, DType::fp32, round_up(words.rows, 2), kBlockWords);
         }
-        multiply(
-            {.paired = is_paired(rows.dtype),
-             .rows = words.data,
-             .row_bytes = words.stride * size_of(words.dtype),
-             .row_count = words.rows,
-             .depth = panels.depth,
-             .sums = scratch.sums + row * kGroupColumns,
-             .sums_stride = kGroupColumns,
-             .resume = block > 0,
-             .upcoming = row + kTileRows < rows.rows ? clip_rows(rows, row + kTileRows, kTileRows)
-                                                     : clip_rows(next_rows, 0, kTileRows)},
-            panels);
+        multiply({.paired = is_paired(streamed_.dtype),
+                  .rows = words.data,
+                  .row_bytes = words.stride * size_of(words.dtype),
+                  .row_count = words.rows,
+                  .depth = panels.depth,
+                  .sums = scratch.sums + (row - strip.begin) * kGroupColumns,
+                  .sums_stride = kGroupColumns,
+                  .resume = block > 0,
+                  .upcoming = upcoming(streamed_, below.rows.size() > 0 ? below : next_block)},
+                 panels);
       }
     }
   }
 
   void emit_strip(int64_t group, Range rows, StripScratch& scratch) const {
     const int64_t first_column = first_packed_ + group * group_columns_;
-    const Tensor sums = view_floats(scratch.sums, rows.size(), group_of(group).rows, kGroupColumns);
+    const Tensor sums =
+        view_floats(scratch.sums, rows.size(), rows_of(group).size(), kGroupColumns);
     if (!packs_tokens_) return emit(op_, sums, rows.begin, first_column);
     for (int64_t column = 0; column < sums.columns; column += kLanes) {
       transpose_floats(sums.slice_columns(column, kLanes), scratch.transposed, kStripRows);
@@ -234,6 +268,11 @@ class PackedProduct {
 }  // namespace
 
 void run_op(const Matmul& op, const Workers& workers) {
+  if (op.weight.slab_bytes != 0 && op.weight.columns > kDeepestCompressed) {
+    fail(
+        "a compressed weight has rows of {} elements, and the CPU takes at most {}; leave it plain",
+        op.weight.columns, kDeepestCompressed);
+  }
   if (op.out.rows == 0) return;
   if (op.in.rows <= kMostDotTokens) return multiply_few(op, workers);
   PackedProduct::run(op, workers);

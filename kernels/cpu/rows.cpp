@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/cpu/expand-inl.h"
 #include "kernels/cpu/ops-inl.h"
 #include "kernels/cpu/words-inl.h"
 
@@ -25,6 +26,12 @@ void for_rows(const Tensor& shape, int64_t passes, const Workers& workers, const
 
 // to = from, or += with `accumulate`.
 void convert_rows(const Tensor& from, const Tensor& to, bool accumulate = false) {
+  if (from.dtype == to.dtype && !accumulate) {
+    for (int64_t row = 0; row < from.rows; ++row) {
+      std::memmove(to.row(row), from.row(row), from.columns * size_of(from.dtype));
+    }
+    return;
+  }
   with_element(from.dtype, [&]<typename From>(From) HWY_ATTR {
     with_element(to.dtype, [&]<typename To>(To) HWY_ATTR {
       for (int64_t row = 0; row < from.rows; ++row) {
@@ -37,6 +44,18 @@ void convert_rows(const Tensor& from, const Tensor& to, bool accumulate = false)
       }
     });
   });
+}
+
+// The same for one row of a matrix that may be compressed.
+void convert_row(const Tensor& from, int64_t row, const Tensor& to, bool accumulate = false) {
+  if (from.slab_bytes == 0) return convert_rows(from.slice_rows(row, 1), to, accumulate);
+  constexpr int64_t kStep = 4 * CompressedRow::kRunElements;
+  alignas(kLineBytes) uint16_t plain[kStep];
+  for (int64_t first = 0; first < from.columns; first += kStep) {
+    const Range columns{first, std::min(first + kStep, from.columns)};
+    convert_rows(expand(from, {{row, row + 1}, columns}, plain),
+                 to.slice_columns(first, columns.size()), accumulate);
+  }
 }
 
 // Calls body(in, first_row, first_column) for parts of `whole` no larger than rows by columns.
@@ -61,11 +80,7 @@ void convert_straight(const Convert& op, const Workers& workers) {
   const int64_t columns = std::clamp<int64_t>(op.in.columns, 1, kPartElements);
   for_parts(op.in, kPartElements / columns, columns, workers,
             [&](const Tensor& in, int64_t row, int64_t column) HWY_ATTR {
-              const Tensor out = op.out.slice_rows(row, in.rows).slice_columns(column, in.columns);
-              if (in.dtype != out.dtype) return convert_rows(in, out);
-              for (int64_t i = 0; i < in.rows; ++i) {
-                std::memmove(out.row(i), in.row(i), in.columns * size_of(in.dtype));
-              }
+              convert_rows(in, op.out.slice_rows(row, in.rows).slice_columns(column, in.columns));
             });
 }
 
@@ -146,14 +161,16 @@ HWY_INLINE Vector activate(Activation activation, Vector x) {
 
 void run_op(const Convert& op, const Workers& workers) {
   if (op.transpose) return convert_transposed(op, workers);
-  convert_straight(op, workers);
+  if (op.in.slab_bytes == 0) return convert_straight(op, workers);
+  for_rows(op.out, 1, workers,
+           [&](int64_t row) HWY_ATTR { convert_row(op.in, row, op.out.slice_rows(row, 1)); });
 }
 
 void run_op(const Gather& op, const Workers& workers) {
   for_rows(op.out, 1, workers, [&](int64_t row) HWY_ATTR {
     const int64_t index = op.indices[row] - op.first_row;
     if (index < 0 || index >= op.table.rows) return;
-    convert_rows(op.table.slice_rows(index, 1), op.out.slice_rows(row, 1), op.accumulate);
+    convert_row(op.table, index, op.out.slice_rows(row, 1), op.accumulate);
   });
 }
 

@@ -102,6 +102,8 @@ int64_t Multiplier::bias_bytes(int64_t features) {
 void Multiplier::enqueue(const Stream& stream, const Matmul& op) {
   const int64_t features = op.out.columns;
   const int64_t depth = op.in.columns;
+  if (op.weight.slab_bytes != 0)
+    fail("a GPU cannot multiply by a compressed weight; Convert it first");
   if (op.out.rows == 0 || features == 0) return;
 
   Matmul fused = op;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/expand.cuh"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/strip.cuh"
@@ -19,9 +20,36 @@ __device__ Strip operator*(Strip left, const Strip& right) {
   return left;
 }
 
+__device__ void put(const Tensor& out, Place place, const Strip& strip, bool accumulate) {
+  store(out, place.row, place.column,
+        accumulate ? strip + load(out, place.row, place.column) : strip);
+}
+
 __global__ void convert(Convert op) {
   const auto [row, column] = own_strip(op.out.columns);
   if (row < op.out.rows) store(op.out, row, column, load(op.in, row, column));
+}
+
+__device__ Strip widen(uint4 bits) {
+  const unsigned pairs[] = {bits.x, bits.y, bits.z, bits.w};
+  Strip strip;
+  for (int i = 0; i < kStripElements; ++i) {
+    strip[i] = __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xFFFF0000);
+  }
+  return strip;
+}
+
+__global__ void expand(Convert op) {
+  const Place run = own_run(op.out.columns);
+  if (run.row >= op.out.rows) return;
+  sweep_run(op.in, run, [&](int64_t column, uint4 bits) {
+    if (op.out.dtype != DType::bf16) return store(op.out, run.row, column, widen(bits));
+    // Not by way of floats, which would change the bits of NaN.
+    uint16_t elements[kStripElements];
+    memcpy(elements, &bits, sizeof(elements));
+    store(elements, reinterpret_cast<uint16_t*>(address_of(op.out, run.row, column)),
+          op.out.columns - column);
+  });
 }
 
 constexpr int kTileSide = 64;
@@ -50,15 +78,24 @@ __global__ void gather(Gather op) {
   if (row >= op.out.rows) return;
   const int64_t source = op.indices[row] - op.first_row;
   if (source < 0 || source >= op.table.rows) return;
-  const Strip strip = load(op.table, source, column);
-  store(op.out, row, column, op.accumulate ? strip + load(op.out, row, column) : strip);
+  put(op.out, {row, column}, load(op.table, source, column), op.accumulate);
+}
+
+__global__ void gather_compressed(Gather op) {
+  const Place run = own_run(op.out.columns);
+  if (run.row >= op.out.rows) return;
+  const int64_t source = op.indices[run.row] - op.first_row;
+  if (source < 0 || source >= op.table.rows) return;
+  sweep_run(op.table, {source, run.column}, [&](int64_t column, uint4 bits) {
+    put(op.out, {run.row, column}, widen(bits), op.accumulate);
+  });
 }
 
 __global__ void broadcast(Broadcast op) {
   const auto [row, column] = own_strip(op.out.columns);
   if (row >= op.out.rows) return;
   const Strip strip = op.row.data != nullptr ? load(op.row, 0, column) : Strip{};
-  store(op.out, row, column, op.accumulate ? strip + load(op.out, row, column) : strip);
+  put(op.out, {row, column}, strip, op.accumulate);
 }
 
 constexpr int kMaxNormThreads = 512;
@@ -123,13 +160,19 @@ void enqueue(const Stream& stream, const Convert& op) {
   if (op.transpose) {
     const int64_t tiles = ceil_div(op.in.rows, kTileSide) * ceil_div(op.in.columns, kTileSide);
     stream.launch("transpose", transpose, {dim3(tiles), kTileThreads}, op);
+  } else if (op.in.slab_bytes != 0) {
+    stream.launch("expand", expand, run_grid(op.out.rows, op.out.columns), op);
   } else {
     stream.launch("convert", convert, strip_grid(op.out.rows, op.out.columns), op);
   }
 }
 
 void enqueue(const Stream& stream, const Gather& op) {
-  stream.launch("gather", gather, strip_grid(op.out.rows, op.out.columns), op);
+  if (op.table.slab_bytes != 0) {
+    stream.launch("gather", gather_compressed, run_grid(op.out.rows, op.out.columns), op);
+  } else {
+    stream.launch("gather", gather, strip_grid(op.out.rows, op.out.columns), op);
+  }
 }
 
 void enqueue(const Stream& stream, const Broadcast& op) {

@@ -80,28 +80,34 @@ __device__ inline Strip load(const Tensor& tensor, int64_t row, int64_t column) 
   return strip;
 }
 
+// Stores as many of the elements as there is room for.
+template <typename Element>
+__device__ void store(const Element (&elements)[kStripElements], Element* to, int64_t room) {
+  const int count = min(room, int64_t{kStripElements});
+  if (count == kStripElements && vector_aligned(to)) {
+    uint4 vectors[sizeof(elements) / kVectorBytes];
+    memcpy(vectors, elements, sizeof(elements));
+#pragma unroll
+    for (int i = 0; i < sizeof(elements) / kVectorBytes; ++i) {
+      // The compiler may split a plain store into elements.
+      __stwb(reinterpret_cast<uint4*>(to) + i, vectors[i]);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kStripElements; ++i) {
+      if (i < count) to[i] = elements[i];
+    }
+  }
+}
+
 // Rounds to nearest even. Elements past the end of the row are dropped.
 __device__ inline void store(const Tensor& tensor, int64_t row, int64_t column,
                              const Strip& strip) {
-  const int count = min(tensor.columns - column, int64_t{kStripElements});
   with_element(tensor, row, column, [&]<typename Element>(Element* to) {
     Element elements[kStripElements];
 #pragma unroll
     for (int i = 0; i < kStripElements; ++i) elements[i] = strip[i];
-    if (count == kStripElements && vector_aligned(to)) {
-      uint4 vectors[sizeof(elements) / kVectorBytes];
-      memcpy(vectors, elements, sizeof(elements));
-#pragma unroll
-      for (int i = 0; i < sizeof(elements) / kVectorBytes; ++i) {
-        // The compiler may split a plain store into elements.
-        __stwb(reinterpret_cast<uint4*>(to) + i, vectors[i]);
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < kStripElements; ++i) {
-        if (i < count) to[i] = elements[i];
-      }
-    }
+    store(elements, to, tensor.columns - column);
   });
 }
 

@@ -1,5 +1,5 @@
 find_package(hwy REQUIRED)
 
 spillway_test(kernels GPU
-  SOURCES cpu_targets_test.cpp device_test.cpp ops_test.cpp
+  SOURCES compression_test.cpp cpu_targets_test.cpp device_test.cpp ops_test.cpp
   LIBRARIES spillway_op_cases spillway_kernels spillway_cpu hwy::hwy)

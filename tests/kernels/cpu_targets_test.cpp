@@ -1,7 +1,6 @@
-#include <gtest/gtest.h>
-#include <hwy/targets.h>
+#include "tests/kernels/cpu_targets.h"
 
-#include <set>
+#include <gtest/gtest.h>
 
 #include "benchmarks/ops/cases.h"
 
@@ -9,22 +8,14 @@ namespace spillway::op_cases {
 namespace {
 
 TEST(CpuTargets, EveryInstructionSetThatThisMachineHasIsRight) {
-  std::set<std::string> checked;
-  const int64_t supported = hwy::SupportedTargets();
-  // Lower bits are better targets. Dropping them one by one walks down to the baseline.
-  for (int64_t targets = supported; targets != 0; targets &= targets - 1) {
-    hwy::SetSupportedTargetsForTest(targets);
-    const std::unique_ptr<Device> device = open_cpu();
-    if (!checked.insert(device->info().name).second) continue;
+  for_each_cpu_target([](Device& device) {
     for (const Case& entry : checking_cases(DeviceKind::cpu)) {
-      Rig rig(*device, entry.name, Coverage::every_output);
+      Rig rig(device, entry.name, Coverage::every_output);
       entry.check(rig);
-      EXPECT_TRUE(rig.verdict().right())
-          << device->info().name << ", " << entry.name << ": " << rig.verdict().worst;
+      EXPECT_TRUE(rig.verdict().right()) << entry.name << ": " << rig.verdict().worst;
     }
-    fmt::print("{}\n", device->info().name);
-  }
-  hwy::SetSupportedTargetsForTest(0);
+    fmt::print("{}\n", device.info().name);
+  });
 }
 
 void expect_right(const Case& entry) {
