@@ -16,6 +16,7 @@ add_library(spillway_engine STATIC
   job/openai_request.cpp job/openai_response.cpp job/table_fields.cpp job/yaml_entries.cpp
   model/activations.cpp model/attention.cpp model/config.cpp model/family.cpp model/forward.cpp
   model/import.cpp model/inputs.cpp model/model.cpp model/position_bias.cpp model/roles.cpp
+  model/kv_cache.cpp model/kv_on_cpu.cpp model/kv_stream.cpp
   model/rotary.cpp model/summaries.cpp
   model/families/bloom.cpp model/families/gpt2.cpp model/families/gpt_j.cpp
   model/families/gpt_neo.cpp model/families/gpt_neox.cpp model/families/llama.cpp

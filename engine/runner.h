@@ -33,9 +33,10 @@ class Runner {
 
   WeightStream& weights() { return weights_; }
   const WeightStream& weights() const { return weights_; }
+  const KvTraffic& kv_traffic() const { return cache_.traffic(); }
   // All that it has allocated there.
   int64_t device_bytes() const {
-    return arrays_.footprint().device_bytes + weights_.device_bytes();
+    return arrays_.footprint().device_bytes + cache_.device_bytes() + weights_.device_bytes();
   }
 
  private:
@@ -54,10 +55,11 @@ class Runner {
   void copy_blocks(std::span<const BlockCopy> copies);
 
   const Model& model_;
-  BatchLimits limits_;
+  int64_t most_copies_;  // At once.
   Allocated<Arrays> arrays_;
-  std::jthread toucher_;  // Works while the weights load.
   std::unique_ptr<Queue> queue_;
+  KvCache cache_;
+  std::jthread toucher_;  // Works while the weights load.
   WeightStream weights_;
 };
 

@@ -33,11 +33,6 @@ Activations::Activations(const ModelSpec& spec, DType dtype, const BatchLimits& 
   if (spec.encoder) make_room(*spec.encoder);
   const int64_t summaries = most_summaries(spec, limits);
 
-  for (const LayerSpec& layer : spec.decoder.layers) {
-    KvLayer& cache =
-        kv_cache.emplace_back(nullptr, dtype, layer.attention.kv_heads, layer.attention.head_size);
-    cache.data = device.take(limits.kv_blocks * cache.block_bytes());
-  }
   residual = device.take_padded(DType::fp32, limits.tokens, spec.width);
   normed = device.take_padded(dtype, limits.tokens + summaries, spec.width);
   first_scratch = device.take_padded(dtype, limits.tokens + summaries, first_width);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "base/arena.h"
 #include "engine/batching/batch.h"
 #include "engine/model/spec.h"
@@ -13,8 +11,7 @@ namespace spillway {
 struct Activations {
   Activations(const ModelSpec& spec, DType dtype, const BatchLimits& limits, Arena& device);
 
-  // For host memory: takes the page faults of the largest arrays, all but the KV cache, which a job
-  // may never fill.
+  // For host memory: takes the page faults of the largest arrays.
   void touch() const;
 
   Tensor residual;  // fp32 in every mode: it sums all the layers, so it would round the most.
@@ -24,7 +21,6 @@ struct Activations {
   Tensor second_scratch;
   Tensor selected;  // The rows that get logits.
   Tensor logits;    // In the memory of second_scratch, which the layers are done with by then.
-  std::vector<KvLayer> kv_cache;  // For each decoder layer, with its sources' keys too.
 
   Tensor state_cache;  // For contrastive search: the last state of the token in each KV slot.
 

@@ -69,10 +69,8 @@ Tensor append_summaries(const Pass& pass, int layer) {
 
 Attention attention_over(const Pass& pass, const Upload<Chunk>& chunks, const Tensor& queries,
                          int layer) {
-  // The encoder keeps no keys, so all its layers borrow the slots that will hold the source for the
-  // first decoder layer.
   return {.queries = queries,
-          .cache = pass.memory.kv_cache[pass.stack == Stack::encoder ? 0 : layer],
+          .cache = pass.cache.for_ops(pass.stack, layer),
           .scale = pass.stack_spec.layers[layer].attention.scale,
           .host_chunks = chunks.on_host(),
           .chunks = chunks.on_device(),
@@ -114,15 +112,18 @@ Tensor attend_to_self(const Pass& pass, int layer) {
   const auto* rotary = std::get_if<Rotary>(&pass.spec.positions);
 
   Attention op = attention_over(pass, pass.inputs.chunks, heads.queries, layer);
-  pass.ops.run(RotateStore{heads.queries, heads.keys.slice_rows(0, pass.tokens),
-                           heads.values.slice_rows(0, pass.tokens), pass.inputs.rotation,
-                           pass.inputs.slots.on_device(), op.cache,
-                           rotary != nullptr ? rotary->pairing() : Pairing::halves});
+  const RotateStore store{heads.queries,
+                          heads.keys.slice_rows(0, pass.tokens),
+                          heads.values.slice_rows(0, pass.tokens),
+                          pass.inputs.rotation,
+                          pass.inputs.slots.on_device(),
+                          op.cache,
+                          rotary != nullptr ? rotary->pairing() : Pairing::halves};
   op.window = attention.window;
   op.slopes = pass.inputs.slopes.on_device();
   op.distance_bias = pass.memory.distance_bias;
   op.log_sums = has_summaries ? pass.memory.log_sums : nullptr;
-  pass.ops.run(op);
+  pass.cache.attend(pass.stack, layer, store, op);
   if (has_summaries) join_summaries(pass, heads, layer);
   return op.out;
 }
@@ -141,10 +142,9 @@ void cache_source(const Pass& encoder, int layer) {
       side_by_side(encoder, encoder.spec.decoder.layers[layer].attention, encoder.tokens);
   encoder.project({Role::cross_key, layer}, encoder.normed, heads.keys);
   encoder.project({Role::cross_value, layer}, encoder.normed, heads.values);
-  encoder.ops.run(RotateStore{.keys = heads.keys,
-                              .values = heads.values,
-                              .slots = encoder.inputs.slots.on_device(),
-                              .cache = encoder.memory.kv_cache[layer]});
+  encoder.cache.store_source(
+      layer,
+      {.keys = heads.keys, .values = heads.values, .slots = encoder.inputs.slots.on_device()});
 }
 
 }  // namespace spillway

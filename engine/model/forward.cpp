@@ -125,6 +125,7 @@ void encode(const Pass& pass) {
 }
 
 Tensor decode(const Pass& pass) {
+  pass.cache.start_decoder(pass.inputs);
   run_layers(pass);
   const Tensor states = pass.memory.state_cache ? compare_states(pass)
                                                 : last_states(pass, select(pass, pass.residual));

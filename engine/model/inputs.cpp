@@ -77,6 +77,7 @@ void StackInputs::send_rotation(const Rotary& rotary, const Batch& batch, Queue&
   });
   angles_.send_staged(queue);
   rotation = Tensor::dense(angles_.on_device(), DType::fp32, rows, width);
+  host_rotation = Tensor::dense(table.data(), DType::fp32, rows, width);
 }
 
 }  // namespace spillway

@@ -25,6 +25,7 @@ class StackInputs {
   Upload<float> cosines;  // For each chunk; filled by the pass if there is a state cache.
 
   Tensor rotation;
+  Tensor host_rotation;  // The same, in pinned memory.
   Upload<float> slopes;
   Upload<int32_t> buckets;
 

@@ -4,6 +4,7 @@
 
 #include "engine/model/activations.h"
 #include "engine/model/inputs.h"
+#include "engine/model/kv_cache.h"
 #include "engine/model/model.h"
 #include "offload/weight_stream.h"
 
@@ -12,6 +13,7 @@ namespace spillway {
 struct Pass {
   const Model& model;
   const Activations& memory;
+  KvCache& cache;
   WeightStream& weights;
   Ops& ops;
   Stack stack;
