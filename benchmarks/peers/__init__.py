@@ -1,0 +1,1 @@
+"""Runs Spillway and its peers on the same rows under the same limits."""

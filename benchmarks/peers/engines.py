@@ -1,0 +1,147 @@
+"""The engines, the settings that are worth trying, and how one run of each is started."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .job import Job, Json, RunFailed
+from .limits import evict, memory_limit
+from .sweep import Outcome
+
+
+@dataclass(frozen=True)
+class Engine:
+    sweeps: dict[str, list[str]]  # By workload, or else by device; the likeliest best first.
+    driver: str = ""  # A module of peers.drivers. Spillway needs none.
+    defaults: dict[str, int] = field(default_factory=dict)  # Every option of the driver.
+    format: str = ""  # What the checkpoint is converted to first.
+
+    def options(self, setting: str) -> dict[str, int]:
+        """Reads a setting such as `batch=32,kv_on_host=1`."""
+        pairs = (pair.partition("=") for pair in setting.split(",") if pair)
+        given = {name: int(value) for name, _, value in pairs}
+        if unknown := given.keys() - self.defaults.keys():
+            raise ValueError(f"{min(unknown)} is not among its options, {list(self.defaults)}")
+        return self.defaults | given
+
+
+ENGINES = {
+    "spillway": Engine({"cpu": [""], "cuda": [""]}),
+    "spillway-packed": Engine({"cpu": [""], "cuda": [""]}, format="exact"),
+    "accelerate": Engine(
+        {
+            "uniform": ["batch=64"],
+            "cpu": ["batch=32", "batch=48"],
+            "cuda": [
+                "batch=64,spare_mib=10240",
+                "batch=16,spare_mib=6144",
+                "batch=96,spare_mib=12288,kv_on_host=1",
+            ],
+        },
+        "accelerate_offload",
+        {"batch": 32, "spare_mib": 768, "kv_on_host": 0},
+    ),
+    "llama.cpp": Engine(
+        {"uniform": ["slots=64"], "cpu": ["slots=96", "slots=48"]},
+        "llama",
+        {"slots": 64, "pass_tokens": 512, "flash_attention": 1},
+        "gguf",
+    ),
+    "deepspeed": Engine(
+        {"cuda": ["batch=48", "batch=16", "batch=64,kv_on_host=1", "batch=32,prefetch_layers=2"]},
+        "zero_inference",
+        {"batch": 32, "prefetch_layers": 1, "kv_on_host": 0},
+    ),
+    "flexgen": Engine(
+        {
+            "cuda": [
+                "batch=32,batches=8",
+                "batch=32,batches=8,cpu_attention=0",
+                "batch=4,batches=32",
+            ]
+        },
+        "flex",
+        {"batch": 32, "batches": 8, "gpu_weight_percent": 0, "cpu_attention": 1},
+        "numpy",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Runner:
+    spillway: Path
+    cgroup: Path | None
+    most_seconds: float  # For one command, loading included.
+
+    def prepare(self, shape: str, workload: str) -> tuple[Path, list[Json]]:
+        """Spillway's random model and rows."""
+        command = [str(self.spillway), "bench", "--prepare", "--shape", shape]
+        prepared = json.loads(self.output_of([*command, "--workload", workload]))
+        return Path(prepared["model"]), prepared["rows"]
+
+    def convert(self, model: Path, engine: Engine) -> Path:
+        """The model as the engine reads it, which is written once, beside the checkpoint."""
+        if not engine.format:
+            return model
+        converted = model.with_name(f"{model.name}-{engine.format}")
+        if not converted.exists():
+            command = [sys.executable, "-m", "peers.convert"]
+            if not engine.driver:
+                command = [str(self.spillway), "pack"]
+            self.output_of([*command, str(model), str(converted), "--format", engine.format])
+        return converted
+
+    def run(self, engine: Engine, job: Job, setting: str, abandon_seconds: float | None) -> Outcome:
+        evict(job.model_files())
+        with memory_limit(job.host_bytes, self.cgroup) as launcher:
+            if engine.driver:
+                return self.run_peer(launcher, engine, job, setting, abandon_seconds)
+            return self.run_spillway(launcher, job)
+
+    def run_spillway(self, launcher: list[str], job: Job) -> Outcome:
+        settings = [f"input={job.input}", f"device={job.device}", "speculation.method=none"]
+        settings += [f"memory.host={job.host_bytes}", f"memory.device={job.budget_bytes}"]
+        command = [*launcher, str(self.spillway), "bench", "--json", "--model", str(job.model)]
+        command += ["--seconds", str(self.most_seconds), *(f"--set={pair}" for pair in settings)]
+        (details,) = json.loads(self.output_of(command))["runs"]
+        report = details["report"]
+        return Outcome(report["run_seconds"], report["generated_tokens"], details=details)
+
+    def run_peer(
+        self, launcher: list[str], engine: Engine, job: Job, setting: str, seconds: float | None
+    ) -> Outcome:
+        order = {"driver": engine.driver, "job": vars(job), "options": engine.options(setting)}
+        order_text = json.dumps(order | {"abandon_seconds": seconds}, default=str)
+        try:
+            self.output_of([*launcher, sys.executable, "-m", "peers.worker", order_text])
+        except Abandoned:
+            return Outcome(details={"abandoned_after_seconds": seconds})
+        return Outcome(**json.loads((job.scratch / "outcome.json").read_text()))
+
+    def output_of(self, command: list[str]) -> str:
+        try:
+            done = subprocess.run(
+                command,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=self.most_seconds,
+                env=os.environ | {"HF_HUB_OFFLINE": "1"},
+            )
+        except subprocess.TimeoutExpired:
+            raise RunFailed(f"not done after {self.most_seconds:g} s; see --seconds") from None
+        if done.returncode == -signal.SIGALRM:
+            raise Abandoned
+        if done.returncode == -signal.SIGKILL:
+            raise RunFailed("killed, as happens at the memory limit")
+        if done.returncode:
+            raise RunFailed(done.stderr.strip()[-4000:] or f"exit status {done.returncode}")
+        return done.stdout
+
+
+class Abandoned(Exception):
+    """The worker's own alarm ended it."""
