@@ -7,9 +7,12 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/track.h"
 #include "kernels/ops.h"
 
 namespace spillway {
+
+class Timeline;
 
 // A point in a queue's work. One that was never recorded counts as reached.
 class Event {
@@ -21,8 +24,9 @@ class Event {
 };
 
 // Work that runs in order. A GPU's queue returns before the work is done and the CPU's after, so
-// callers must assume the first. Any thread may use a queue, one at a time.
-class Queue : public Ops {
+// callers must assume the first. Any thread may use a queue, one at a time. As a track, it has
+// a span for each op and each copy.
+class Queue : public Ops, public Track {
  public:
   // Between device memory and pinned host memory, in any direction.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
@@ -78,10 +82,22 @@ class Device {
   // Destroying a queue waits for its work.
   virtual std::unique_ptr<Queue> make_queue(std::span<std::byte> workspace) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
+  // A track for work on the host. `name` is a literal.
+  virtual std::unique_ptr<Track> make_track(const char* name) = 0;
+
+  // Queues and tracks that are made from now on write their spans to `timeline`, which outlives
+  // them. Call it before other threads use the device.
+  void trace_to(Timeline* timeline) { timeline_ = timeline; }
 
   // The ceilings that benchmarks compare with. Each takes about a second.
   virtual double measure_operations_per_second(DType dtype) = 0;
   virtual double measure_memory_bytes_per_second() = 0;
+
+ protected:
+  Timeline* timeline() const { return timeline_; }
+
+ private:
+  Timeline* timeline_ = nullptr;
 };
 
 std::unique_ptr<Device> open_cpu();

@@ -7,8 +7,9 @@
 
 #include "base/arithmetic.h"
 #include "base/host_memory.h"
+#include "base/timeline.h"
 #include "kernels/cpu/ops-inl.h"
-#include "kernels/device.h"
+#include "kernels/spanning_queue.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace spillway::cpu::HWY_NAMESPACE {
@@ -20,25 +21,17 @@ class CpuEvent final : public Event {
   void synchronize() override {}
 };
 
-class CpuQueue final : public Queue {
+class CpuQueue final : public SpanningQueue<CpuQueue> {
  public:
-  explicit CpuQueue(const Workers& workers) : workers_(workers) {}
+  CpuQueue(int threads, std::span<std::byte> workspace, Timeline* timeline)
+      : workers_(threads, workspace), track_(timeline, track_name(workspace)) {}
 
-  void run(const Convert& op) override { run_op(op, workers_); }
-  void run(const Gather& op) override { run_op(op, workers_); }
-  void run(const Norm& op) override { run_op(op, workers_); }
-  void run(const Matmul& op) override { run_op(op, workers_); }
-  void run(const Activate& op) override { run_op(op, workers_); }
-  void run(const RotateStore& op) override { run_op(op, workers_); }
-  void run(const Attention& op) override { run_op(op, workers_); }
-  void run(const Sample& op) override { run_op(op, workers_); }
-  void run(const Rank& op) override { run_op(op, workers_); }
-  void run(const Score& op) override { run_op(op, workers_); }
-  void run(const Edit& op) override { run_op(op, workers_); }
-  void run(const Resemble& op) override { run_op(op, workers_); }
-  void run(const CopyBlocks& op) override { run_op(op, workers_); }
+  template <typename Op>
+  void launch(const Op& op) {
+    run_op(op, workers_);
+  }
 
-  void copy(void* to, const void* from, int64_t bytes) override {
+  void launch_copy(void* to, const void* from, int64_t bytes) {
     workers_.run({bytes, 1}, [&](Range part, float*) {
       std::memcpy(static_cast<std::byte*>(to) + part.begin,
                   static_cast<const std::byte*>(from) + part.begin, part.size());
@@ -49,8 +42,12 @@ class CpuQueue final : public Queue {
   void wait(Event& /*event*/) override {}
   void synchronize() override {}
 
+  void begin_span(const SpanLabel& label) override { track_.begin_span(label); }
+  void end_span() noexcept override { track_.end_span(); }
+
  private:
   Workers workers_;
+  HostTrack track_;
 };
 
 class CpuDevice final : public Device {
@@ -78,10 +75,14 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Queue> make_queue(std::span<std::byte> workspace) override {
-    return std::make_unique<CpuQueue>(Workers(threads_, workspace));
+    return std::make_unique<CpuQueue>(threads_, workspace, timeline());
   }
 
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
+
+  std::unique_ptr<Track> make_track(const char* name) override {
+    return std::make_unique<HostTrack>(timeline(), name);
+  }
 
   double measure_operations_per_second(DType dtype) override {
     return measure_operations(dtype, Workers(threads_, {}));

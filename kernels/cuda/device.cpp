@@ -144,10 +144,14 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Queue> make_queue(std::span<std::byte> workspace) override {
-    return std::make_unique<CudaQueue>(gpu_, blas_.get(), workspace);
+    return std::make_unique<CudaQueue>(gpu_, blas_.get(), workspace, timeline());
   }
 
   std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(gpu_); }
+
+  std::unique_ptr<Track> make_track(const char* name) override {
+    return std::make_unique<ProfiledHostTrack>(timeline(), name);
+  }
 
   double measure_operations_per_second(DType dtype) override {
     return measure_product_rate(*this, dtype);

@@ -32,10 +32,12 @@ void CudaEvent::synchronize() {
   check(cudaEventSynchronize(handle_), "finish its work");
 }
 
-CudaQueue::CudaQueue(const Gpu& gpu, cublasLtHandle_t blas, std::span<std::byte> workspace)
+CudaQueue::CudaQueue(const Gpu& gpu, cublasLtHandle_t blas, std::span<std::byte> workspace,
+                     Timeline* timeline)
     : stream_{.gpu = gpu, .workspace = aligned_part(workspace)}, multiplier_(blas) {
   gpu.make_current();
   check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "create a stream");
+  track_ = std::make_unique<StreamTrack>(stream_, timeline, track_name(workspace));
 }
 
 CudaQueue::~CudaQueue() {
@@ -44,8 +46,7 @@ CudaQueue::~CudaQueue() {
   cudaStreamDestroy(stream_.handle);
 }
 
-void CudaQueue::copy(void* to, const void* from, int64_t bytes) {
-  if (bytes == 0) return;
+void CudaQueue::launch_copy(void* to, const void* from, int64_t bytes) const {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current().handle), "copy");
 }
 
@@ -57,7 +58,10 @@ void CudaQueue::wait(Event& event) {
   check(cudaStreamWaitEvent(current().handle, handle_of(event)), "wait for an event");
 }
 
-void CudaQueue::synchronize() { check(cudaStreamSynchronize(current().handle), "finish its work"); }
+void CudaQueue::synchronize() {
+  check(cudaStreamSynchronize(current().handle), "finish its work");
+  track_->collect();
+}
 
 const Stream& CudaQueue::current() const {
   stream_.gpu.make_current();

@@ -5,7 +5,8 @@
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
-#include "kernels/device.h"
+#include "kernels/cuda/tracks.h"
+#include "kernels/spanning_queue.h"
 
 namespace spillway::cuda {
 
@@ -25,31 +26,27 @@ class CudaEvent final : public Event {
   cudaEvent_t handle_ = nullptr;
 };
 
-class CudaQueue final : public Queue {
+class CudaQueue final : public SpanningQueue<CudaQueue> {
  public:
-  CudaQueue(const Gpu& gpu, cublasLtHandle_t blas, std::span<std::byte> workspace);
+  CudaQueue(const Gpu& gpu, cublasLtHandle_t blas, std::span<std::byte> workspace,
+            Timeline* timeline);
   CudaQueue(const CudaQueue&) = delete;
   CudaQueue& operator=(const CudaQueue&) = delete;
   ~CudaQueue() override;
 
-  void copy(void* to, const void* from, int64_t bytes) override;
   void record(Event& event) override;
   void wait(Event& event) override;
   void synchronize() override;
 
-  void run(const Convert& op) override { enqueue(current(), op); }
-  void run(const Gather& op) override { enqueue(current(), op); }
-  void run(const Norm& op) override { enqueue(current(), op); }
-  void run(const Matmul& op) override { multiplier_.enqueue(current(), op); }
-  void run(const Activate& op) override { enqueue(current(), op); }
-  void run(const RotateStore& op) override { enqueue(current(), op); }
-  void run(const Attention& op) override { enqueue(current(), op); }
-  void run(const Sample& op) override { enqueue(current(), op); }
-  void run(const Rank& op) override { enqueue(current(), op); }
-  void run(const Score& op) override { enqueue(current(), op); }
-  void run(const Edit& op) override { enqueue(current(), op); }
-  void run(const Resemble& op) override { enqueue(current(), op); }
-  void run(const CopyBlocks& op) override { enqueue(current(), op); }
+  void begin_span(const SpanLabel& label) override { track_->begin_span(label); }
+  void end_span() noexcept override { track_->end_span(); }
+
+  template <typename Op>
+  void launch(const Op& op) {
+    enqueue(current(), op);
+  }
+  void launch(const Matmul& op) { multiplier_.enqueue(current(), op); }
+  void launch_copy(void* to, const void* from, int64_t bytes) const;
 
   // The stream, with its GPU made current for the calling thread.
   const Stream& current() const;
@@ -57,6 +54,7 @@ class CudaQueue final : public Queue {
  private:
   Stream stream_;
   Multiplier multiplier_;
+  std::unique_ptr<StreamTrack> track_;
 };
 
 }  // namespace spillway::cuda
