@@ -14,15 +14,15 @@ UnitView copy_to_device(const UnitView& from, std::byte* room, Queue& queue) {
   return to;
 }
 
-CopyAhead::CopyAhead(Device& device, Queue& compute, const std::vector<UnitView>& units,
+CopyAhead::CopyAhead(Device& device, Queue& compute, std::span<const PlacedUnit> units,
                      ReadAhead* disk, std::span<std::byte> buffer)
     : compute_(compute),
       disk_(disk),
       buffer_(buffer),
       link_(device.make_queue({})),
       ring_(std::ssize(buffer)) {
-  for (const UnitView& unit : units) {
-    shipments_.push_back({unit, device.make_event(), device.make_event()});
+  for (const auto& [unit, memory] : units) {
+    shipments_.push_back({unit.weight, memory, device.make_event(), device.make_event()});
   }
   thread_ = std::jthread([this](const std::stop_token& stop) {
     try {
@@ -82,7 +82,10 @@ void CopyAhead::copy(const std::stop_token& stop) {
                           round_up(source.bias.dense_bytes(), Arena::kAlignment);
     std::byte* room = make_room(ticket, bytes, stop);
     if (room == nullptr) return;
-    const UnitView view = copy_to_device(source, room, *link_);
+    const UnitView view = [&] {
+      const TimeSpan span(*link_, {"send weight", shipment.weight});
+      return copy_to_device(source, room, *link_);
+    }();
     link_->record(*shipment.arrived);
     {
       const std::scoped_lock lock(mutex_);

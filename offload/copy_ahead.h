@@ -21,9 +21,9 @@ UnitView copy_to_device(const UnitView& from, std::byte* room, Queue& queue);
 // is busy between passes. Events order the two queues; the host waits for no compute.
 class CopyAhead {
  public:
-  // Each of `units` is in pinned memory, or is empty and stands for the next one from `disk`.
-  // `buffer` holds the largest.
-  CopyAhead(Device& device, Queue& compute, const std::vector<UnitView>& units, ReadAhead* disk,
+  // Each of `units` is in pinned memory, or is the next one from `disk`. `buffer` holds the
+  // largest.
+  CopyAhead(Device& device, Queue& compute, std::span<const PlacedUnit> units, ReadAhead* disk,
             std::span<std::byte> buffer);
 
   // The next unit, which work put on the compute queue from now on may use.
@@ -35,6 +35,7 @@ class CopyAhead {
 
  private:
   struct Shipment {
+    int weight = 0;
     UnitView pinned;
     std::unique_ptr<Event> arrived;
     std::unique_ptr<Event> used;

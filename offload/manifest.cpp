@@ -44,6 +44,14 @@ Unit Unit::slice_rows(int64_t first, int64_t count) const {
   return slice;
 }
 
+void Unit::append(const Unit& next) {
+  matrix.rows += next.matrix.rows;
+  matrix.extent.bytes += next.matrix.extent.bytes;
+  if (!bias || !next.bias) return;
+  bias->columns += next.bias->columns;
+  bias->extent.bytes += next.bias->extent.bytes;
+}
+
 int64_t Unit::window_bytes() const {
   return matrix.extent.window_bytes() + (bias ? bias->extent.window_bytes() : 0);
 }

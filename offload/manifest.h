@@ -55,6 +55,8 @@ struct Unit : Weight {
 
   // `first` is a multiple of kRowStep. A transposed unit has no slice but the whole.
   Unit slice_rows(int64_t first, int64_t count) const;
+  // Takes in the rows that follow its own.
+  void append(const Unit& next);
   // The room that its file windows take, the matrix's first.
   int64_t window_bytes() const;
   int64_t file_bytes() const;

@@ -4,10 +4,12 @@
 
 namespace spillway {
 
-ReadAhead::ReadAhead(std::vector<const Unit*> units, std::span<std::byte> buffer, Rounds rounds)
+ReadAhead::ReadAhead(std::vector<Unit> units, std::span<std::byte> buffer, Rounds rounds,
+                     Device& device)
     : units_(std::move(units)),
       buffer_(buffer),
       rounds_(rounds),
+      track_(device.make_track("disk")),
       ring_(std::ssize(buffer)),
       thread_([this](const std::stop_token& stop) {
         try {
@@ -34,7 +36,7 @@ void ReadAhead::release() {
   changed_.notify_all();
 }
 
-DiskTraffic ReadAhead::traffic() const {
+Traffic ReadAhead::traffic() const {
   const std::scoped_lock lock(mutex_);
   return traffic_;
 }
@@ -66,11 +68,16 @@ void ReadAhead::read(const std::stop_token& stop) {
     const Unit& unit = unit_of(completed_);
     lock.unlock();
     const Stopwatch busy;
-    reader.wait_oldest();
-    if (unit.bias) reader.wait_oldest();
+    {
+      // Reads overlap, so a unit's span starts when it becomes the oldest.
+      const TimeSpan span(*track_,
+                          {"read weight", unit.weight, {{{"bytes", unit.window_bytes()}}}});
+      reader.wait_oldest();
+      if (unit.bias) reader.wait_oldest();
+    }
     lock.lock();
-    traffic_.bytes += unit.window_bytes();
-    traffic_.busy_seconds += busy.seconds();
+    traffic_.disk_bytes += unit.window_bytes();
+    traffic_.disk_busy_seconds += busy.seconds();
     ++completed_;
     changed_.notify_all();
   }

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kSamples = 4;
 // A unit's worst slab sets its size, and is seldom among the samples.
-constexpr double kMargin = 1.01;
+constexpr int64_t kMarginParts = 200;
 // Past this share of the plain size, expanding costs more than it saves.
 constexpr double kLargestShare = 0.9;
 
@@ -35,9 +35,9 @@ int64_t expected_slab_bytes(const StoredMatrix& matrix, DirectReader& reader, st
     reader.wait_oldest();
     worst = std::max(worst, least_slab_bytes(sample));
   }
-  const double expected = kMargin * static_cast<double>(worst);
-  const bool pays = expected <= kLargestShare * static_cast<double>(samples[0].dense_bytes());
-  return pays ? static_cast<int64_t>(expected) : 0;
+  const int64_t expected = worst + worst / kMarginParts + CompressedRow::kSlabAlignment;
+  const auto bytes = static_cast<double>(ceil_div(matrix.rows, kSlabRows) * expected);
+  return bytes <= kLargestShare * static_cast<double>(matrix.extent.bytes) ? expected : 0;
 }
 
 }  // namespace

@@ -14,35 +14,30 @@ namespace spillway {
 // buffers full.
 class Sweep {
  public:
-  struct Source {
-    const Unit* unit = nullptr;
-    UnitView pinned;  // Empty if it is on disk.
-  };
   struct Buffers {
     std::span<std::byte> read;
     std::span<std::byte> copy;  // Empty on the CPU, which uses a unit where it was read.
   };
 
-  Sweep(const std::vector<Source>& sources, const Buffers& buffers, Device& device,
-        Queue& compute) {
-    std::vector<const Unit*> on_disk;
-    std::vector<UnitView> views;
-    for (const Source& source : sources) {
-      if (!source.pinned.matrix) on_disk.push_back(source.unit);
-      views.push_back(source.pinned);
+  Sweep(std::span<const PlacedUnit> units, const Buffers& buffers, Device& device, Queue& compute) {
+    std::vector<Unit> on_disk;
+    for (const auto& [unit, memory] : units) {
+      if (unit.tier == Tier::disk) on_disk.push_back(unit);
     }
     if (!on_disk.empty())
-      disk_.emplace(std::move(on_disk), buffers.read, ReadAhead::Rounds::endless);
-    if (!views.empty() && !buffers.copy.empty()) {
-      link_.emplace(device, compute, views, disk_ ? &*disk_ : nullptr, buffers.copy);
-    }
+      disk_.emplace(std::move(on_disk), buffers.read, ReadAhead::Rounds::endless, device);
+    if (!units.empty() && !buffers.copy.empty())
+      link_.emplace(device, compute, units, disk_ ? &*disk_ : nullptr, buffers.copy);
   }
 
   UnitView acquire() { return link_ ? link_->acquire() : disk_->acquire(); }
   void release() { link_ ? link_->release() : disk_->release(); }
 
-  DiskTraffic disk_traffic() const { return disk_ ? disk_->traffic() : DiskTraffic{}; }
-  int64_t bytes_copied() const { return link_ ? link_->bytes_copied() : 0; }
+  Traffic traffic() const {
+    Traffic traffic = disk_ ? disk_->traffic() : Traffic{};
+    if (link_) traffic.link_bytes = link_->bytes_copied();
+    return traffic;
+  }
 
  private:
   std::optional<ReadAhead> disk_;

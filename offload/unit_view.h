@@ -17,6 +17,11 @@ struct UnitView {
   UnitView slice_rows(int64_t first, int64_t count) const;
 };
 
+struct PlacedUnit {
+  Unit unit;
+  UnitView memory;  // Empty on disk.
+};
+
 // How a unit is held in memory.
 struct Form {
   DType dtype = DType::fp32;

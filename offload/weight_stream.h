@@ -3,14 +3,13 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <stop_token>
 #include <vector>
 
 #include "offload/file_watch.h"
-#include "offload/row_reader.h"
-#include "offload/sweep.h"
+#include "offload/loader.h"
+#include "offload/stream_memory.h"
 #include "offload/weight_plan.h"
 
 namespace spillway {
@@ -22,27 +21,17 @@ struct WeightPart {
   int64_t first_row = 0;
 };
 
-// What has been moved while loading, and since.
-struct Traffic {
-  int64_t loaded_disk_bytes = 0;
-  int64_t loaded_link_bytes = 0;
-  int64_t disk_bytes = 0;
-  int64_t link_bytes = 0;
-  double disk_busy_seconds = 0;
-  double link_busy_seconds = 0;  // At the rate that the link was measured to have at the start.
-};
-
 // Brings the weights to the compute queue in the order of a pass, pass after pass, from wherever
 // the plan keeps them. Reads and copies run ahead, into the next pass too. For one thread.
 class WeightStream {
  public:
-  // Loads the units that stay in memory, and starts on the others. After a request to stop, this
-  // and `use` throw Stopped at the next unit.
+  // Loads the units that stay in memory, and starts on the others. After a request to stop, this,
+  // `use` and `keep_more` throw Stopped at the next unit.
   WeightStream(WeightPlan plan, int64_t most_tokens, Device& device, Queue& compute,
                std::stop_token stop = {});
 
-  // As it was carried out. Where the system would not pin all that the plan asked for, it has
-  // smaller buffers and more on disk, and the user has had a notice.
+  // As it stands. More may be on disk than was planned, where the system would not pin all that was
+  // asked for or weights compressed worse than their samples.
   const WeightPlan& plan() const { return plan_; }
 
   // Calls `work` on each part of a weight, which is valid for the ops that `work` puts on the
@@ -69,23 +58,15 @@ class WeightStream {
 
   Traffic traffic() const;
   // All that it has allocated there.
-  int64_t device_bytes() const { return device_bytes_; }
+  int64_t device_bytes() const { return memory_.device_bytes(); }
 
  private:
-  // One unit, or several of one weight that stay on the device and so are joined again.
-  struct Step {
-    Unit unit;
-    UnitView memory;  // Empty on disk.
-  };
-
-  Buffer allocate_on_device(int64_t bytes);
-  void pin_what_is_allowed(int64_t most_tokens);
-  void pin(int64_t most_tokens);
-  void place_steps();
-  void load();
-  void start_streaming();
-  std::span<const Step> steps_of(int weight) const;
-  Sweep::Buffers buffers_of(int sweep) const;
+  Loader make_loader() const;
+  void adopt(std::vector<PlacedUnit> placed);
+  bool can_join(const PlacedUnit& first, const PlacedUnit& second) const;
+  // Those that are not running.
+  void start_sweeps();
+  std::span<const PlacedUnit> steps_of(int weight) const;
 
   WeightPlan plan_;
   FileWatch files_;
@@ -94,20 +75,14 @@ class WeightStream {
   std::stop_token stop_;
   std::unique_ptr<Device> cpu_ = open_cpu();
   std::unique_ptr<Queue> host_ = cpu_->make_queue({});
+  StreamMemory memory_;
 
-  std::vector<Step> steps_;
+  std::vector<PlacedUnit> placed_;  // The plan's units.
+  std::vector<PlacedUnit> steps_;   // The same, joined again where they lie together on the device.
   std::vector<std::deque<int>> turns_;  // For each sweep, its weights from the next one on.
-  Traffic traffic_at_start_;
+  Traffic past_traffic_;                // Of loading, and of sweeps that have been replaced.
   double link_bytes_per_second_ = 0;
-  int64_t device_bytes_ = 0;
-
-  Buffer device_tier_;
-  Buffer host_tier_;
-  Buffer read_buffer_;
-  Buffer copy_buffer_;
-  Buffer conversion_buffer_;
-  std::optional<RowReader> row_reader_;
-  std::deque<Sweep> sweeps_;
+  std::vector<std::unique_ptr<Sweep>> sweeps_;
 };
 
 }  // namespace spillway

@@ -1,1 +1,3 @@
-spillway_test(offload GPU SOURCES ring_test.cpp weight_stream_test.cpp LIBRARIES spillway_offload)
+spillway_test(offload GPU
+  SOURCES compressed_stream_test.cpp ring_test.cpp weight_stream_test.cpp
+  LIBRARIES spillway_offload)

@@ -16,6 +16,7 @@ namespace {
 constexpr int64_t kColumns = 24;
 constexpr int64_t kRows = 500;
 constexpr int kWeights = 6;
+constexpr int64_t kPasses = 3;
 constexpr int64_t kValues = kRows * kColumns + kRows;  // Of a weight with its bias.
 
 // A file of consecutive fp32 numbers, behind a header that may leave them misaligned.
@@ -61,23 +62,37 @@ class WeightStreamTest : public DeviceTest {
   }
 
   void expect_every_value(const WeightPlan& plan) {
-    constexpr int64_t kPasses = 3;
+    const std::unique_ptr<Queue> queue = device->make_queue({});
+    WeightStream stream(plan, 1, *device, *queue);
+    expect_every_value(stream, *queue);
+    EXPECT_LE(stream.device_bytes(), plan.footprint(1).device_bytes);
+  }
+
+  void expect_every_value(WeightStream& stream, Queue& queue) {
     constexpr int64_t kPassValues = kWeights * kValues;
     const Buffer pinned = device->allocate_pinned(4 * kPasses * kPassValues);
     auto* seen = reinterpret_cast<float*>(pinned.get());
-    const std::unique_ptr<Queue> queue = device->make_queue({});
-    WeightStream stream(plan, 1, *device, *queue);
-    for (int pass = 0; pass < kPasses; ++pass) sweep(stream, *queue, seen + pass * kPassValues);
-    queue->synchronize();
+    for (int pass = 0; pass < kPasses; ++pass) sweep(stream, queue, seen + pass * kPassValues);
+    queue.synchronize();
     for (int64_t index = 0; index < kPasses * kPassValues; ++index) {
       ASSERT_EQ(seen[index], index % kPassValues);
     }
-    EXPECT_LE(stream.device_bytes(), plan.footprint(1).device_bytes);
+  }
+
+  // Device memory that lasts for the test, in pieces that are not aligned.
+  std::vector<std::span<std::byte>> spare(int count, int64_t piece_bytes) {
+    std::vector<std::span<std::byte>> pieces;
+    while (std::ssize(pieces) < count) {
+      pieces.emplace_back(spares.emplace_back(device->allocate(piece_bytes + 3)).get() + 3,
+                          piece_bytes);
+    }
+    return pieces;
   }
 
   std::mt19937 generator{1};
   TemporaryFolder folder;
   std::optional<File> file;
+  std::vector<Buffer> spares;
 };
 
 TEST_P(WeightStreamTest, EachPassSeesEveryValueFromAnyMixOfTiers) {
@@ -164,6 +179,61 @@ TEST_P(WeightStreamTest, KeptUnitsAreSpreadOverThePass) {
         std::ranges::count(std::span(plan.units).subspan(first, 4), Tier::device, &Unit::tier);
     EXPECT_TRUE(kept > 0 && kept < 4) << first;
   }
+}
+
+TEST_P(WeightStreamTest, MoreIsKeptInPiecesSmallerThanAUnitUntilNothingIsStreamed) {
+  WeightPlan plan = plan_for(3, 32 * kKiB);
+  scatter(plan);
+  const std::unique_ptr<Queue> queue = device->make_queue({});
+  WeightStream stream(plan, 1, *device, *queue);
+  EXPECT_EQ(stream.keep_more(spare(2, 100)), 0);
+  for (int turn = 0; turn < 12 && stream.plan().bytes_in(Tier::device) < 4 * kWeights * kValues;
+       ++turn) {
+    const WeightPlan before = stream.plan();
+    const Traffic earlier = stream.traffic();
+    const int64_t kept = stream.keep_more(spare(3, 14 * kKiB));
+    const WeightPlan& after = stream.plan();
+    EXPECT_EQ(after.bytes_in(Tier::disk) + after.bytes_in(Tier::host) + kept,
+              before.bytes_in(Tier::disk) + before.bytes_in(Tier::host));
+    if (after.bytes_in(Tier::disk) > 0) {
+      EXPECT_EQ(after.bytes_in(Tier::host), before.bytes_in(Tier::host));
+      EXPECT_GT(kept, 3 * 10 * kKiB);
+    }
+    expect_every_value(stream, *queue);
+    EXPECT_EQ(stream.traffic().link_bytes - earlier.link_bytes,
+              plan.discrete ? kept + kPasses * after.round(0).link_bytes : 0);
+    EXPECT_GE(stream.traffic().disk_bytes - earlier.disk_bytes,
+              kPasses * after.round(0).disk_bytes);
+  }
+  EXPECT_EQ(stream.plan().bytes_in(Tier::device), 4 * kWeights * kValues);
+}
+
+TEST_P(WeightStreamTest, WhatIsKeptLaterIsSpreadOverThePass) {
+  const std::unique_ptr<Queue> queue = device->make_queue({});
+  WeightStream stream(plan_for(0, kRowStep * kColumns * 4), 1, *device, *queue);
+  stream.keep_more(spare(1, 4 * kWeights * kValues / 3));
+  std::vector<int64_t> kept_rows(kWeights);
+  for (const Unit& unit : stream.plan().units) {
+    if (unit.tier == Tier::device) kept_rows[unit.weight] += unit.matrix.rows;
+  }
+  for (const int64_t rows : kept_rows) EXPECT_NEAR(rows, kRows / 3.0, kRowStep);
+}
+
+TEST_P(WeightStreamTest, AnotherSweepGoesOnWhileMoreIsKept) {
+  WeightPlan plan = plan_for(0);
+  for (Unit& unit : plan.units) unit.sweep = unit.weight % 2;
+  const std::unique_ptr<Queue> queue = device->make_queue({});
+  WeightStream stream(plan, 1, *device, *queue);
+  EXPECT_EQ(stream.keep_more(spare(1, kMiB)), 4 * kWeights * kValues / 2);
+  expect_every_value(stream, *queue);
+}
+
+TEST_P(WeightStreamTest, NothingIsKeptFromAFileThatHasChanged) {
+  const std::unique_ptr<Queue> queue = device->make_queue({});
+  WeightStream stream(plan_for(0), 1, *device, *queue);
+  File(file->path(), O_WRONLY).write("?");
+  EXPECT_THAT([&] { stream.keep_more(spare(1, kMiB)); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("weights changed")));
 }
 
 SPILLWAY_ON_EACH_DEVICE(WeightStreamTest);
