@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/timeline.h"
 #include "engine/job/output_files.h"
 
 namespace spillway {
@@ -34,7 +35,25 @@ bool is_empty_or_a_report(const fs::path& path) {
          start.starts_with("{\n  \"runs\":");
 }
 
+// Not even --overwrite lets it replace another kind of file, such as one of the model's.
+void check_timeline_path(const fs::path& timeline, const Job& job) {
+  if (job.timeline == "-" || fs::is_other(job.timeline) || fs::is_directory(job.timeline))
+    fail<UsageError>("the timeline must be a file, and {} is none", job.timeline.string());
+  refuse_if_read(timeline, job);
+  refuse_if_same(timeline, job.report, "report");
+  if (!fs::exists(timeline)) return;
+  const std::string start = File(timeline, O_RDONLY).read_some(Timeline::kOpening.size());
+  if (!start.empty() && start != Timeline::kOpening) {
+    fail<UsageError>("{} exists and is no timeline; name another file for the timeline",
+                     timeline.string());
+  }
+}
+
 }  // namespace
+
+fs::path timeline_path(const Job& job, const RunOptions& options) {
+  return options.shard && !job.timeline.empty() ? options.shard->file(job.timeline) : job.timeline;
+}
 
 void check_paths(const Job& job, const RunOptions& options) {
   for (const auto& [key, missing] : {std::pair{"model", job.model.empty()},
@@ -58,9 +77,11 @@ void check_paths(const Job& job, const RunOptions& options) {
          {output, files.journal, files.receipt, files.draft, files.lock}) {
       refuse_if_read(written, job);
       refuse_if_same(job.report, written, "output");
+      refuse_if_same(timeline_path(job, options), written, "output");
     }
   }
   check_report_path(job.report, job, options.overwrite);
+  check_timeline_path(timeline_path(job, options), job);
 }
 
 void check_report_path(const fs::path& report, const Job& job, bool overwrite) {

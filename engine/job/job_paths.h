@@ -8,6 +8,9 @@
 
 namespace spillway {
 
+// Each shard has its own. Empty if the job wants none.
+std::filesystem::path timeline_path(const Job& job, const RunOptions& options);
+
 // Throws UsageError.
 void check_paths(const Job& job, const RunOptions& options);
 

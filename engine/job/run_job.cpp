@@ -1,5 +1,6 @@
 #include "engine/job/run_job.h"
 
+#include "base/timeline.h"
 #include "engine/job/earlier_run.h"
 #include "engine/job/job_paths.h"
 #include "engine/job/row_pump.h"
@@ -26,6 +27,7 @@ void write_output(const OutputFiles& files, Journal& journal, const JobIdentity&
 
 Report run_rows(const Job& job, const OutputFiles& files, const RunOptions& options) {
   const EarlierRun earlier(files, options);
+  std::optional<Timeline> timeline;
   const std::unique_ptr<Device> device = open_device(job.engine);
   const fs::path folder = find_model(job.model, [&](const DownloadProgress& progress) {
     if (options.stop.stop_requested()) throw Stopped();
@@ -52,6 +54,7 @@ Report run_rows(const Job& job, const OutputFiles& files, const RunOptions& opti
   std::optional<Survey> survey(std::in_place, input, codec, *journal, files.folder);
   report.requests = survey->rows;
   report.resumed_requests = journal->finished_rows();
+  if (!job.timeline.empty()) device->trace_to(&timeline.emplace(timeline_path(job, options)));
   Engine engine(model, job.engine, survey->workload, *device, options.stop);
   journal->publish();
   report.load_seconds = loading.seconds();
