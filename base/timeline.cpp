@@ -65,7 +65,7 @@ void Timeline::flush() {
     stopped_ = true;
     notice("cannot write the timeline, {}: {}; it ends here, and the job goes on", path_.string(),
            system_message());
-    if (ftruncate(descriptor_, written_bytes_) == 0) write_at_end(kClosing);
+    if (ftruncate(descriptor_, written_bytes_) == 0 && written_bytes_ > 0) write_at_end(kClosing);
   }
   unwritten_.clear();
 }

@@ -212,11 +212,13 @@ TEST_P(WeightStreamTest, WhatIsKeptLaterIsSpreadOverThePass) {
   const std::unique_ptr<Queue> queue = device->make_queue({});
   WeightStream stream(plan_for(0, kRowStep * kColumns * 4), 1, *device, *queue);
   stream.keep_more(spare(1, 4 * kWeights * kValues / 3));
-  std::vector<int64_t> kept_rows(kWeights);
+  int64_t rows = 0;
+  int64_t kept_rows = 0;
   for (const Unit& unit : stream.plan().units) {
-    if (unit.tier == Tier::device) kept_rows[unit.weight] += unit.matrix.rows;
+    rows += unit.matrix.rows;
+    if (unit.tier == Tier::device) kept_rows += unit.matrix.rows;
+    EXPECT_LE(std::abs(kept_rows - rows / 3), kRowStep) << rows;
   }
-  for (const int64_t rows : kept_rows) EXPECT_NEAR(rows, kRows / 3.0, kRowStep);
 }
 
 TEST_P(WeightStreamTest, AnotherSweepGoesOnWhileMoreIsKept) {
