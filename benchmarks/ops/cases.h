@@ -45,6 +45,7 @@ struct ConvertCase {
   Layout layout;
   bool transpose = false;
   int64_t shift_bytes = 0;
+  bool compressed = false;
 };
 Case convert_case(const ConvertCase& spec);
 
@@ -57,6 +58,7 @@ struct GatherCase {
   bool accumulate = false;
   bool pinned = false;
   int64_t parts = 1;
+  bool compressed = false;
 };
 Case gather_case(const GatherCase& spec);
 
@@ -97,6 +99,7 @@ struct MatmulCase {
   int64_t cycled_bytes = 0;  // Repeats go round this much of copies of the weight, to keep it cold.
   // The weight's rows come in this many products with `same_in`, every second one after Converts.
   int64_t parts = 1;
+  bool compressed = false;
 };
 Case matmul_case(const MatmulCase& spec);
 

@@ -86,6 +86,21 @@ void add_matmul(DType dtype, Cases& cases) {
   }
 }
 
+void add_compressed(DeviceKind kind, Cases& cases) {
+  constexpr DType kBf16 = DType::bf16;
+  for (const DType to : kDTypes) {
+    cases.push_back(convert_case({kBf16, to, 17, 1100, kAlignedSlice, false, 0, true}));
+    cases.push_back(convert_case({kBf16, to, 37, 71, kUnalignedSlice, false, 0, true}));
+  }
+  cases.push_back(gather_case({kBf16, 19, 2051, 50, kUnalignedSlice, true, false, 1, true}));
+  cases.push_back(gather_case({kBf16, 40, 576, 47, kDense, false, true, 3, true}));
+  if (kind != DeviceKind::cpu) return;
+  for (const int64_t tokens : {1, 7, 40, 56, 88}) {
+    cases.push_back(matmul_case(
+        {kBf16, tokens, 1100, 53, kUnalignedSlice, true, MatmulOutput::accumulated, 0, 1, true}));
+  }
+}
+
 void add_attention(DType dtype, Cases& cases) {
   // Decoding at and around a block's ends, a new prompt, and a prompt that goes on.
   const std::vector<Sequences> mixed = {{1, 0}, {1, 15}, {1, 16}, {1, 70}, {5, 0}, {19, 30}};
@@ -275,6 +290,7 @@ std::vector<Case> checking_cases(DeviceKind kind) {
     add_scorings(dtype, cases);
     add_resemble(dtype, cases);
   }
+  add_compressed(kind, cases);
   add_sample(cases);
   add_logprobs(cases);
   add_copy_blocks(cases);

@@ -17,7 +17,8 @@ std::vector<double> row_of(const Operand& operand, int64_t row) {
 // The weight, and as many copies as it takes to fill `cycled_bytes`.
 std::vector<Tensor> copies_of(const Tensor& weight, int64_t cycled_bytes, Rig& rig, Queue& queue) {
   std::vector<Tensor> copies = {weight};
-  const int64_t bytes = weight.row(weight.rows) - weight.data;
+  const int64_t bytes =
+      weight.slab_bytes != 0 ? weight.dense_bytes() : weight.row(weight.rows) - weight.data;
   while (std::ssize(copies) * bytes < cycled_bytes) {
     Tensor& copy = copies.emplace_back(weight);
     copy.data = rig.allocate(bytes);
@@ -55,8 +56,9 @@ Work check_matmul(const MatmulCase& spec, Rig& rig) {
   const bool accumulate = spec.output == MatmulOutput::accumulated;
   const Operand& in =
       rig.make_operand({Role::input, spec.dtype, spec.tokens, spec.depth, spec.layout});
-  const Operand& weight = rig.make_operand({Role::input, spec.dtype, spec.features, spec.depth,
-                                            spec.layout, 0, 1 / std::sqrt(spec.depth)});
+  const Operand& weight =
+      rig.make_operand({Role::input, spec.dtype, spec.features, spec.depth, spec.layout, 0,
+                        1 / std::sqrt(spec.depth), 0, false, spec.compressed});
   const Operand& bias = rig.make_operand({Role::input, spec.dtype, 1, spec.features, spec.layout});
   Operand& out =
       rig.make_operand({accumulate ? Role::updated : Role::output,
@@ -107,12 +109,13 @@ Work check_matmul(const MatmulCase& spec, Rig& rig) {
 }  // namespace
 
 Case matmul_case(const MatmulCase& spec) {
-  return {fmt::format("matmul {} {}x{} to {}{}{}{}{}{}", name_of(spec.dtype), spec.tokens,
-                      spec.depth, spec.features, word_for(spec.layout), word_if(spec.bias, " bias"),
-                      word_if(spec.output == MatmulOutput::fp32, " wide"),
-                      word_if(spec.output == MatmulOutput::accumulated, " accumulated"),
-                      word_if(spec.parts > 1, " in parts")),
-          spec.dtype, std::bind_front(check_matmul, spec)};
+  return {
+      fmt::format("matmul {} {}x{} to {}{}{}{}{}{}{}", name_of(spec.dtype), spec.tokens, spec.depth,
+                  spec.features, word_for(spec.layout), word_if(spec.bias, " bias"),
+                  word_if(spec.output == MatmulOutput::fp32, " wide"),
+                  word_if(spec.output == MatmulOutput::accumulated, " accumulated"),
+                  word_if(spec.parts > 1, " in parts"), word_if(spec.compressed, " compressed")),
+      spec.dtype, std::bind_front(check_matmul, spec)};
 }
 
 }  // namespace spillway::op_cases

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "benchmarks/ops/rounding.h"
+#include "kernels/compression.h"
 
 namespace spillway::op_cases {
 namespace {
@@ -21,11 +22,11 @@ constexpr int64_t kPeriodElements = 131'071;
 Operand::Operand(Device& device, Queue& transfers, const OperandSpec& spec, uint64_t seed)
     : device_(device),
       transfers_(transfers),
+      spec_(spec),
       tensor_{nullptr, spec.dtype, spec.rows, spec.columns, spec.columns + spec.layout.padding},
       first_byte_(kGuardBytes + spec.layout.offset * size_of(spec.dtype) + spec.shift_bytes),
       allocated_bytes_(offset_of(spec.rows, 0) + kGuardBytes),
-      memory_(spec.pinned ? device.allocate_pinned(allocated_bytes_)
-                          : device.allocate(allocated_bytes_)),
+      memory_(allocate(allocated_bytes_)),
       before_(device.allocate_pinned(allocated_bytes_)) {
   tensor_.data = memory_.get() + first_byte_;
   std::memset(before_.get(), spec.role == Role::input ? kNanByte : kSmallNumberByte,
@@ -70,7 +71,26 @@ void Operand::set_before(int64_t row, int64_t column, double value) {
   store(tensor_.dtype, value, before_.get() + offset_of(row, column));
 }
 
+Buffer Operand::allocate(int64_t bytes) const {
+  return spec_.pinned ? device_.allocate_pinned(bytes) : device_.allocate(bytes);
+}
+
+void Operand::upload_compressed() {
+  Tensor plain = tensor_;
+  plain.data = before_.get() + first_byte_;
+  slabs_ = {nullptr,       plain.dtype,   plain.rows,
+            plain.columns, plain.columns, least_slab_bytes(plain)};
+  const Buffer staging = device_.allocate_pinned(slabs_.dense_bytes());
+  slabs_.data = staging.get();
+  compress(plain, slabs_);
+  memory_ = allocate(slabs_.dense_bytes());
+  slabs_.data = memory_.get();
+  transfers_.copy(slabs_.data, staging.get(), slabs_.dense_bytes());
+  transfers_.synchronize();
+}
+
 void Operand::upload() {
+  if (spec_.compressed) return upload_compressed();
   transfers_.copy(memory_.get(), before_.get(), allocated_bytes_);
   transfers_.synchronize();
 }

@@ -33,6 +33,7 @@ struct OperandSpec {
   double deviation = 1;
   int64_t shift_bytes = 0;  // Misaligns the elements.
   bool pinned = false;      // Lies in pinned host memory instead of the device's.
+  bool compressed = false;  // For inputs of bf16.
 };
 
 // A matrix on a device, with host copies of it from before and after an op.
@@ -41,8 +42,8 @@ class Operand {
   // `transfers` must outlive the operand's use. Nothing is on the device until upload().
   Operand(Device& device, Queue& transfers, const OperandSpec& spec, uint64_t seed);
 
-  const Tensor& tensor() const { return tensor_; }
-  int64_t bytes() const { return tensor_.rows * tensor_.columns * size_of(tensor_.dtype); }
+  const Tensor& tensor() const { return slabs_ ? slabs_ : tensor_; }
+  int64_t bytes() const { return tensor().dense_bytes(); }
 
   double before(int64_t row, int64_t column) const;
   void set_before(int64_t row, int64_t column, double value);
@@ -56,13 +57,17 @@ class Operand {
   bool surroundings_unchanged() const;
 
  private:
+  Buffer allocate(int64_t bytes) const;
+  void upload_compressed();
   int64_t offset_of(int64_t row, int64_t column) const;
   bool unchanged(int64_t first_byte, int64_t end_byte) const;
   void fill_randomly(const OperandSpec& spec, uint64_t seed);
 
   Device& device_;
   Queue& transfers_;
+  OperandSpec spec_;
   Tensor tensor_;
+  Tensor slabs_;  // What is on the device instead, if it is compressed.
   int64_t first_byte_;
   int64_t allocated_bytes_;
   Buffer memory_;

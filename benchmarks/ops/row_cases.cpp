@@ -28,7 +28,8 @@ void plant(Operand& operand, std::initializer_list<double> values) {
 
 Work check_convert(const ConvertCase& spec, Rig& rig) {
   const Operand& in = rig.make_operand(
-      {Role::input, spec.from, spec.rows, spec.columns, spec.layout, 0, 1, spec.shift_bytes},
+      {Role::input, spec.from, spec.rows, spec.columns, spec.layout, 0, 1, spec.shift_bytes, false,
+       spec.compressed},
       [](Operand& operand) {
         // Ties of both types in both directions, and the ends of their ranges.
         plant(operand, {1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, -1 - 0x3p-11, 1 + 0x1p-8 + 0x1p-23,
@@ -56,7 +57,8 @@ Work check_gather(const GatherCase& spec, Rig& rig) {
                                            .rows = spec.table_rows,
                                            .columns = spec.columns,
                                            .layout = spec.layout,
-                                           .pinned = spec.pinned});
+                                           .pinned = spec.pinned,
+                                           .compressed = spec.compressed});
   Operand& out =
       rig.make_operand({Role::updated, DType::fp32, spec.rows, spec.columns, spec.layout});
   // Both ends of the table, and just outside them.
@@ -170,16 +172,18 @@ Work check_activate(const ActivateCase& spec, Rig& rig) {
 Case convert_case(const ConvertCase& spec) {
   // A GPU that cannot compute in bf16 must still read it.
   return {
-      fmt::format("convert {} to {} {}x{}{}{}{}", name_of(spec.from), name_of(spec.to), spec.rows,
+      fmt::format("convert {} to {} {}x{}{}{}{}{}", name_of(spec.from), name_of(spec.to), spec.rows,
                   spec.columns, word_for(spec.layout), word_if(spec.transpose, " transposed"),
-                  word_if(spec.shift_bytes != 0, " misaligned")),
+                  word_if(spec.shift_bytes != 0, " misaligned"),
+                  word_if(spec.compressed, " compressed")),
       spec.to, std::bind_front(check_convert, spec)};
 }
 
 Case gather_case(const GatherCase& spec) {
-  return {fmt::format("gather {} {}x{}{}{}{}{}", name_of(spec.dtype), spec.rows, spec.columns,
+  return {fmt::format("gather {} {}x{}{}{}{}{}{}", name_of(spec.dtype), spec.rows, spec.columns,
                       word_for(spec.layout), word_if(spec.accumulate, " accumulated"),
-                      word_if(spec.pinned, " pinned"), word_if(spec.parts > 1, " in parts")),
+                      word_if(spec.pinned, " pinned"), word_if(spec.parts > 1, " in parts"),
+                      word_if(spec.compressed, " compressed")),
           DType::fp32, std::bind_front(check_gather, spec)};
 }
 

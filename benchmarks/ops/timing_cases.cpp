@@ -25,12 +25,13 @@ constexpr Model kLlama8B{4096, 14'336, 128};
 constexpr Model kLlama70B{8192, 28'672, 128};
 
 void add_products(const Model& model, DType dtype, std::initializer_list<int64_t> token_counts,
-                  Cases& cases) {
+                  Cases& cases, bool compressed = false) {
   // Also well above any GPU's last-level cache.
   const int64_t cold_bytes = std::max<int64_t>(256 * kMiB, 2 * sysconf(_SC_LEVEL3_CACHE_SIZE));
   for (const int64_t tokens : token_counts) {
     const auto add = [&](int64_t depth, int64_t features, MatmulOutput output) {
-      cases.push_back(matmul_case({dtype, tokens, depth, features, {}, false, output, cold_bytes}));
+      cases.push_back(matmul_case(
+          {dtype, tokens, depth, features, {}, false, output, cold_bytes, 1, compressed}));
     };
     add(model.width, model.width, MatmulOutput::same_type);
     add(model.width, model.inner_width, MatmulOutput::same_type);
@@ -77,6 +78,10 @@ void add_row_ops(const Model& model, DType dtype, Cases& cases) {
         convert_case({DType::fp32, dtype, model.inner_width, model.width, {}, transpose}));
   }
   cases.push_back(gather_case({dtype, kTokens, model.width, 32'000}));
+  cases.push_back(
+      convert_case({DType::bf16, dtype, model.inner_width, model.width, {}, false, 0, true}));
+  cases.push_back(
+      gather_case({DType::bf16, kTokens, model.width, 32'000, {}, false, false, 1, true}));
   cases.push_back(norm_case({dtype, NormKind::rms, kTokens, model.width}));
   cases.push_back(activate_case({dtype, Activation::silu, kTokens, model.inner_width, {}, true}));
 }
@@ -109,7 +114,8 @@ void add_search(const Model& model, DType dtype, int64_t rows, Cases& cases) {
 std::vector<Case> timing_cases(DeviceKind kind, DType dtype) {
   Cases cases;
   if (kind == DeviceKind::cpu) {
-    add_products(kLlama1B, dtype, {1, 8, 32, 64, 128, 512, 2048}, cases);
+    add_products(kLlama1B, dtype, {1, 8, 32, 40, 64, 128, 512, 2048}, cases);
+    add_products(kLlama1B, DType::bf16, {1, 8, 32, 64, 128}, cases, true);
     add_attention(kLlama1B, dtype, {{1, 4095}, {1, 159, 256}, {1, 1023, 64}, {128, 0, 8}, {2048}},
                   cases);
     add_scorings(dtype, 1024, cases);

@@ -6,6 +6,7 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "kernels/cpu/expand-inl.h"
@@ -29,7 +30,7 @@ struct StripScratch {
   float sums[kStripRows * kGroupColumns];
   float transposed[kLanes * kStripRows];
   float tile[kTileRows * kBlockWords];
-  float expanded[kTileRows * kBlockWords];
+  uint16_t expanded[kTileRows * kBlockWords * 2];
 };
 static_assert(sizeof(StripScratch) <= kPrivateBytes);
 
@@ -52,14 +53,65 @@ Tensor slice(const Tensor& plain, const Region& region) {
       .slice_columns(region.columns.begin, region.columns.size());
 }
 
-// The region where it lies or, if it is compressed, in `scratch`.
-Tensor read(const Tensor& matrix, const Region& region, void* scratch) {
-  return matrix.slab_bytes != 0 ? expand(matrix, region, scratch) : slice(matrix, region);
-}
+// Goes through some rows of a matrix a tile at a time: strip by strip, and in each strip block by
+// block. The tiles of a compressed matrix are expanded into `scratch`, one over the other.
+class TileWalk {
+ public:
+  // `scratch` has the shape of a tile, and a stride of whole groups.
+  TileWalk(const Tensor& matrix, Range rows, const Tensor& scratch)
+      : matrix_(matrix), rows_(rows), scratch_(scratch), next_(tile_at(rows.begin, 0)) {
+    prepare_next();
+  }
 
-Tensor upcoming(const Tensor& matrix, const Region& region) {
-  return matrix.slab_bytes != 0 ? Tensor{} : slice(matrix, region);
-}
+  bool ended() const { return next_.rows.size() == 0; }
+
+  struct Step {
+    Range strip;
+    Region tile;
+    Tensor elements;  // Plain, and valid until `upcoming` is acted on.
+    Upcoming upcoming;
+    bool ends_strip = false;
+  };
+
+  Step take() {
+    const bool compressed = matrix_.slab_bytes != 0;
+    const Region tile = std::exchange(next_, after(next_));
+    const Tensor elements = compressed ? expansion_.finish() : slice(matrix_, tile);
+    prepare_next();
+    const Range strip = strip_of(tile);
+    return {strip, tile, elements,
+            compressed ? Upcoming{{}, &expansion_} : Upcoming{slice(matrix_, next_)},
+            next_.rows.begin == strip.end};
+  }
+
+ private:
+  void prepare_next() {
+    if (matrix_.slab_bytes != 0) expansion_ = Expansion(matrix_, next_, scratch_, after(next_));
+  }
+
+  Region tile_at(int64_t row, int64_t column) const {
+    return {clip(rows_, row, scratch_.rows), clip({0, matrix_.columns}, column, scratch_.columns)};
+  }
+
+  Range strip_of(const Region& tile) const {
+    return clip(rows_, rows_.begin + round_down(tile.rows.begin - rows_.begin, kStripRows),
+                kStripRows);
+  }
+
+  Region after(const Region& tile) const {
+    if (tile.rows.size() == 0) return tile;
+    const Range strip = strip_of(tile);
+    if (tile.rows.end < strip.end) return tile_at(tile.rows.end, tile.columns.begin);
+    if (tile.columns.end < matrix_.columns) return tile_at(strip.begin, tile.columns.end);
+    return tile_at(strip.end, 0);
+  }
+
+  const Tensor& matrix_;
+  Range rows_;
+  Tensor scratch_;
+  Region next_;
+  Expansion expansion_;
+};
 
 // Adds the bias to finished sums, and writes them to their place in the output.
 void emit(const Matmul& op, const Tensor& sums, int64_t first_token, int64_t first_feature) {
@@ -97,25 +149,25 @@ void multiply_few(const Matmul& op, const Workers& workers) {
   float* copy = workers.shared_scratch(op.in.rows * stride).data();
   copy_words(op.in, copy, stride);
 
-  const Range depth{0, op.weight.columns};
+  const int64_t depth = op.weight.columns;
   // Very deep rows are expanded one at a time.
-  const bool fits = op.weight.slab_bytes == 0 || depth.end <= kExpandedElements / kDotRows;
+  const bool fits = op.weight.slab_bytes == 0 || depth <= kExpandedElements / kDotRows;
   const int64_t step = fits ? kDotRows : 1;
   const Loop loop{ceil_div(op.weight.rows, step), tile_bytes(op.weight, step, op.in.rows)};
   workers.run(loop, [&](Range tiles, float* memory) HWY_ATTR {
     auto& scratch = *reinterpret_cast<DotScratch*>(memory);
     const Range rows = clip({0, op.weight.rows}, tiles.begin * step, tiles.size() * step);
-    for (int64_t first = rows.begin; first < rows.end; first += kStripRows) {
-      const Range strip = clip(rows, first, kStripRows);
-      for (int64_t row = first; row < strip.end; row += step) {
-        multiply(
-            DotTile{.weight = read(op.weight, {clip(rows, row, step), depth}, scratch.expanded),
-                    .tokens = view_floats(copy, op.in.rows, words, stride),
-                    .sums = scratch.sums + (row - first),
-                    .sums_stride = kStripRows,
-                    .upcoming = upcoming(op.weight, {clip(rows, row + step, step), depth})});
-      }
-      emit(op, view_floats(scratch.sums, op.in.rows, strip.size(), kStripRows), 0, first);
+    const Tensor room{reinterpret_cast<std::byte*>(scratch.expanded), DType::bf16, step, depth,
+                      round_up(depth, CompressedRow::kGroupElements)};
+    for (TileWalk walk(op.weight, rows, room); !walk.ended();) {
+      const auto [strip, tile, elements, upcoming, ends_strip] = walk.take();
+      multiply(DotTile{.weight = elements,
+                       .tokens = view_floats(copy, op.in.rows, words, stride),
+                       .sums = scratch.sums + (tile.rows.begin - strip.begin),
+                       .sums_stride = kStripRows,
+                       .upcoming = upcoming});
+      if (!ends_strip) continue;
+      emit(op, view_floats(scratch.sums, op.in.rows, strip.size(), kStripRows), 0, strip.begin);
     }
   });
 }
@@ -154,6 +206,7 @@ class PackedProduct {
         group_columns_(even_step(packed_.rows, kGroupColumns)),
         groups_(ceil_div(packed_.rows, group_columns_)),
         blocks_(std::max<int64_t>(ceil_div(padded_words(op), kBlockWords), 1)),
+        block_columns_(kBlockWords * elements_per_word(op.in.dtype)),
         scratch_(scratch) {}
 
   static int64_t padded_words(const Matmul& op) {
@@ -168,8 +221,7 @@ class PackedProduct {
   }
 
   Range columns_of(int64_t block) const {
-    const int64_t step = kBlockWords * elements_per_word(op_.in.dtype);
-    return clip({0, op_.in.columns}, block * step, step);
+    return clip({0, op_.in.columns}, block * block_columns_, block_columns_);
   }
 
   Range rows_of(int64_t group) const {
@@ -201,44 +253,37 @@ class PackedProduct {
       auto& scratch = *reinterpret_cast<StripScratch*>(memory);
       for (int64_t item = items.begin; item < items.end;) {
         const int64_t group = item / tiles;
-        const Range rest =
+        const Range rows =
             clip({0, streamed_.rows}, item % tiles * kTileRows, (items.end - item) * kTileRows);
-        const Range strip = clip(rest, rest.begin, kStripRows);
-        multiply_strip(group, strip, clip(rest, strip.end, kTileRows), scratch);
-        emit_strip(group, strip, scratch);
-        item += ceil_div(strip.size(), kTileRows);
+        const Tensor room = Tensor::dense(scratch.expanded, DType::bf16, kTileRows, block_columns_);
+        for (TileWalk walk(streamed_, rows, room); !walk.ended();) {
+          const TileWalk::Step step = walk.take();
+          multiply_tile(group, step, scratch);
+          if (step.ends_strip) emit_strip(group, step.strip, scratch);
+        }
+        item += ceil_div(rows.size(), kTileRows);
       }
     });
   }
 
-  void multiply_strip(int64_t group, Range strip, Range next_tile, StripScratch& scratch) const {
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const Panels panels = panels_of(group, block);
-      const Region next_block =
-          block + 1 < blocks_ ? Region{clip(strip, strip.begin, kTileRows), columns_of(block + 1)}
-                              : Region{next_tile, columns_of(0)};
-      for (int64_t row = strip.begin; row < strip.end; row += kTileRows) {
-        const Region tile{clip(strip, row, kTileRows), columns_of(block)};
-        const Region below{clip(strip, tile.rows.end, kTileRows), tile.columns};
-        Tensor words = read(streamed_, tile, scratch.expanded);
-        const bool whole =
-            words.rows % 2 == 0 && words.columns % elements_per_word(words.dtype) == 0;
-        if (!is_native(words.dtype) || !whole) {
-          copy_words(words, scratch.tile, kBlockWords);
-          words = Tensor::dense(scratch.tile, DType::fp32, round_up(words.rows, 2), kBlockWords);
-        }
-        multiply({.paired = is_paired(streamed_.dtype),
-                  .rows = words.data,
-                  .row_bytes = words.stride * size_of(words.dtype),
-                  .row_count = words.rows,
-                  .depth = panels.depth,
-                  .sums = scratch.sums + (row - strip.begin) * kGroupColumns,
-                  .sums_stride = kGroupColumns,
-                  .resume = block > 0,
-                  .upcoming = upcoming(streamed_, below.rows.size() > 0 ? below : next_block)},
-                 panels);
-      }
+  void multiply_tile(int64_t group, const TileWalk::Step& step, StripScratch& scratch) const {
+    const Panels panels = panels_of(group, step.tile.columns.begin / block_columns_);
+    Tensor words = step.elements;
+    const bool whole = words.rows % 2 == 0 && words.columns % elements_per_word(words.dtype) == 0;
+    if (!is_native(words.dtype) || !whole) {
+      copy_words(words, scratch.tile, kBlockWords);
+      words = Tensor::dense(scratch.tile, DType::fp32, round_up(words.rows, 2), kBlockWords);
     }
+    multiply({.paired = is_paired(streamed_.dtype),
+              .rows = words.data,
+              .row_bytes = words.stride * size_of(words.dtype),
+              .row_count = words.rows,
+              .depth = panels.depth,
+              .sums = scratch.sums + (step.tile.rows.begin - step.strip.begin) * kGroupColumns,
+              .sums_stride = kGroupColumns,
+              .resume = step.tile.columns.begin > 0,
+              .upcoming = step.upcoming},
+             panels);
   }
 
   void emit_strip(int64_t group, Range rows, StripScratch& scratch) const {
@@ -262,6 +307,7 @@ class PackedProduct {
   int64_t group_columns_;
   int64_t groups_;
   int64_t blocks_;
+  int64_t block_columns_;
   float* scratch_;
 };
 

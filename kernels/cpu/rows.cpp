@@ -51,9 +51,10 @@ void convert_row(const Tensor& from, int64_t row, const Tensor& to, bool accumul
   if (from.slab_bytes == 0) return convert_rows(from.slice_rows(row, 1), to, accumulate);
   constexpr int64_t kStep = 4 * CompressedRow::kRunElements;
   alignas(kLineBytes) uint16_t plain[kStep];
+  const Tensor scratch = Tensor::dense(plain, DType::bf16, 1, kStep);
   for (int64_t first = 0; first < from.columns; first += kStep) {
     const Range columns{first, std::min(first + kStep, from.columns)};
-    convert_rows(expand(from, {{row, row + 1}, columns}, plain),
+    convert_rows(Expansion(from, {{row, row + 1}, columns}, scratch).finish(),
                  to.slice_columns(first, columns.size()), accumulate);
   }
 }

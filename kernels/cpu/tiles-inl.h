@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/expand-inl.h"
 #include "kernels/cpu/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,9 +39,9 @@ struct Panels {
   HWY_INLINE void for_each(const Body& body) const {
     for (int64_t column = 0; column < columns;) {
       const int64_t vectors = ceil_div(columns - column, kLanes);
-      // A last panel of one vector would have too few sums to hide the instructions' latency.
+      // A narrow last panel would have too few sums to hide the instructions' latency.
       const int64_t taken =
-          vectors == kPanelVectors + 1 ? vectors - vectors / 2 : std::min(vectors, kPanelVectors);
+          vectors <= kPanelVectors ? vectors : std::min(vectors / 2, kPanelVectors);
       body(Panel{data + column * round_up(depth, kLanes), column, taken * kLanes});
       column += taken * kLanes;
     }
@@ -55,8 +56,17 @@ struct Panels {
   }
 };
 
+// How the next tile is made ready during this one. Both are optional.
+struct Upcoming {
+  Tensor rows;  // To prefetch.
+  // It may write over this tile's rows, so it advances only over columns that are finished with.
+  Expansion* expansion = nullptr;
+};
+static_assert(kTileRows <= Expansion::kMostRows);
+
 // sums = rows * panels, or += with `resume`. Each word of a row is broadcast, so the rows can stay
-// where they lie. Every sum is added up in order of depth, whatever the shapes.
+// where they lie. Every sum is added up in order of depth, whatever the shapes. Those past the
+// panels' columns get any value.
 struct OuterTile {
   bool paired = false;
   const std::byte* rows = nullptr;  // [row_count, depth] words, at any address
@@ -66,7 +76,7 @@ struct OuterTile {
   float* sums = nullptr;            // [row_count, the panels' columns rounded up to kLanes]
   int64_t sums_stride = 0;
   bool resume = false;
-  Tensor upcoming;  // Rows to prefetch meanwhile; optional.
+  Upcoming upcoming;
 };
 
 void multiply(const OuterTile& tile, const Panels& panels);
@@ -78,7 +88,7 @@ struct DotTile {
   Tensor tokens;          // Words, as from copy_words.
   float* sums = nullptr;  // [tokens.rows, kDotRows]
   int64_t sums_stride = 0;
-  Tensor upcoming;  // Rows to prefetch meanwhile; optional.
+  Upcoming upcoming;
 };
 
 void multiply(const DotTile& tile);
