@@ -19,7 +19,7 @@ constexpr int64_t kRows = 200;  // The last slab is not full.
 constexpr int kWeights = 3;
 constexpr int64_t kMatrixValues = kRows * kColumns;
 constexpr int64_t kValues = kMatrixValues + kRows;  // Of a weight with its bias.
-constexpr int64_t kPlainBytes = 2 * kWeights * kValues;
+constexpr int64_t kPlainBytes = kWeights * kValues * 2;
 constexpr int64_t kIndices = 40;
 
 enum class Stored { plain, packed };
@@ -182,7 +182,7 @@ TEST_P(CompressedStreamTest, ASlabIsReadOnceForAllItsRows) {
   WeightPlan plan = plan_for(Stored::packed, DType::bf16, false);
   for (Unit& unit : plan.units) unit.swept = false;
   const std::array<int32_t, 4> indices{17, 31, 16, 17};
-  const Buffer out = device->allocate(4 * 4 * kColumns);
+  const Buffer out = device->allocate(kColumns * 4 * 4);
   const std::unique_ptr<Queue> queue = device->make_queue({});
   WeightStream stream(plan, 4, *device, *queue);
   stream.gather(kWeights - 1,

@@ -18,6 +18,7 @@ constexpr int64_t kRows = 500;
 constexpr int kWeights = 6;
 constexpr int64_t kPasses = 3;
 constexpr int64_t kValues = kRows * kColumns + kRows;  // Of a weight with its bias.
+constexpr int64_t kAllBytes = kWeights * kValues * 4;
 
 // A file of consecutive fp32 numbers, behind a header that may leave them misaligned.
 class WeightStreamTest : public DeviceTest {
@@ -187,8 +188,7 @@ TEST_P(WeightStreamTest, MoreIsKeptInPiecesSmallerThanAUnitUntilNothingIsStreame
   const std::unique_ptr<Queue> queue = device->make_queue({});
   WeightStream stream(plan, 1, *device, *queue);
   EXPECT_EQ(stream.keep_more(spare(2, 100)), 0);
-  for (int turn = 0; turn < 12 && stream.plan().bytes_in(Tier::device) < 4 * kWeights * kValues;
-       ++turn) {
+  for (int turn = 0; turn < 12 && stream.plan().bytes_in(Tier::device) < kAllBytes; ++turn) {
     const WeightPlan before = stream.plan();
     const Traffic earlier = stream.traffic();
     const int64_t kept = stream.keep_more(spare(3, 14 * kKiB));
@@ -197,7 +197,7 @@ TEST_P(WeightStreamTest, MoreIsKeptInPiecesSmallerThanAUnitUntilNothingIsStreame
               before.bytes_in(Tier::disk) + before.bytes_in(Tier::host));
     if (after.bytes_in(Tier::disk) > 0) {
       EXPECT_EQ(after.bytes_in(Tier::host), before.bytes_in(Tier::host));
-      EXPECT_GT(kept, 3 * 10 * kKiB);
+      EXPECT_GT(kept, 30 * kKiB);
     }
     expect_every_value(stream, *queue);
     EXPECT_EQ(stream.traffic().link_bytes - earlier.link_bytes,
@@ -205,13 +205,13 @@ TEST_P(WeightStreamTest, MoreIsKeptInPiecesSmallerThanAUnitUntilNothingIsStreame
     EXPECT_GE(stream.traffic().disk_bytes - earlier.disk_bytes,
               kPasses * after.round(0).disk_bytes);
   }
-  EXPECT_EQ(stream.plan().bytes_in(Tier::device), 4 * kWeights * kValues);
+  EXPECT_EQ(stream.plan().bytes_in(Tier::device), kAllBytes);
 }
 
 TEST_P(WeightStreamTest, WhatIsKeptLaterIsSpreadOverThePass) {
   const std::unique_ptr<Queue> queue = device->make_queue({});
   WeightStream stream(plan_for(0, kRowStep * kColumns * 4), 1, *device, *queue);
-  stream.keep_more(spare(1, 4 * kWeights * kValues / 3));
+  stream.keep_more(spare(1, kAllBytes / 3));
   int64_t rows = 0;
   int64_t kept_rows = 0;
   for (const Unit& unit : stream.plan().units) {
@@ -226,7 +226,7 @@ TEST_P(WeightStreamTest, AnotherSweepGoesOnWhileMoreIsKept) {
   for (Unit& unit : plan.units) unit.sweep = unit.weight % 2;
   const std::unique_ptr<Queue> queue = device->make_queue({});
   WeightStream stream(plan, 1, *device, *queue);
-  EXPECT_EQ(stream.keep_more(spare(1, kMiB)), 4 * kWeights * kValues / 2);
+  EXPECT_EQ(stream.keep_more(spare(1, kMiB)), kAllBytes / 2);
   expect_every_value(stream, *queue);
 }
 
