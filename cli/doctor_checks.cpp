@@ -7,8 +7,10 @@
 
 #include "base/byte_size.h"
 #include "base/host_memory.h"
+#include "cli/doctor_staging.h"
 #include "io/checkpoint.h"
 #include "io/direct_reader.h"
+#include "io/file_system.h"
 #include "io/hub/cache.h"
 #include "io/hub/names.h"
 #include "io/hub/settings.h"
@@ -129,20 +131,25 @@ Finding check_model_folder(const fs::path& folder) {
   return check_direct_reads(checkpoint.files().front(), folder);
 }
 
-// The cached model's own files if they are all there, or else the place that they would go to.
-Finding check_hub_cache(const std::optional<hub::ModelName>& name) {
-  const fs::path root = hub::read_settings().cache;
-  if (name) {
-    const hub::Cache cache(root, name->repository);
-    const std::optional<std::string> commit =
-        hub::is_sha1(name->revision) ? name->revision : cache.read_ref(name->revision);
-    try {
-      if (commit) return check_model_folder(cache.snapshot(*commit));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a job would download what is lacking.
-    }
-  }
-  fs::path folder = fs::absolute(root);
-  for (std::error_code ignored; !fs::exists(folder, ignored);) folder = folder.parent_path();
+// Whether a job would ask the hub for the model.
+bool is_from_hub(const std::string& model) {
+  std::error_code ignored;
+  return model.empty() || (hub::parse_model_name(model) && !fs::exists(model, ignored));
+}
+
+// Where the model's files are, or those of them that were downloaded.
+std::optional<fs::path> find_local_folder(const std::string& model) {
+  if (!is_from_hub(model)) return model;
+  const std::optional<hub::ModelName> name = hub::parse_model_name(model);
+  if (!name) return std::nullopt;
+  const hub::Cache cache(hub::read_settings().cache, name->repository);
+  const std::optional<std::string> commit =
+      hub::is_sha1(name->revision) ? name->revision : cache.read_ref(name->revision);
+  return commit ? std::optional(cache.snapshot(*commit)) : std::nullopt;
+}
+
+Finding check_hub_cache() {
+  const fs::path folder = FileSystem(hub::read_settings().cache).nearest;
   try {
     File file = File::temporary(folder);
     file.write(std::string(kPageBytes, ' '));
@@ -155,16 +162,16 @@ Finding check_hub_cache(const std::optional<hub::ModelName>& name) {
   }
 }
 
-Finding check_storage(const std::string& model) {
-  const std::optional<hub::ModelName> name = hub::parse_model_name(model);
-  if (std::error_code ignored; model.empty() || (name && !fs::exists(model, ignored))) {
-    return check_hub_cache(name);
-  }
+// The model's own files if they are all there, or else the place that a download would go to.
+Finding check_storage(const std::string& model, const std::optional<fs::path>& folder) {
   try {
-    return check_model_folder(model);
+    if (folder) return check_model_folder(*folder);
   } catch (const Error& error) {
-    return {"model", failure, error.what(), "name a folder that holds a whole checkpoint"};
+    if (!is_from_hub(model)) {
+      return {"model", failure, error.what(), "name a folder that holds a whole checkpoint"};
+    }
   }
+  return check_hub_cache();
 }
 
 Finding check_huge_pages() {
@@ -219,8 +226,11 @@ Finding check_memory(const EngineSettings& settings) {
 std::vector<Finding> examine_machine(const Job& job) {
   const Finding memory = check_memory(job.engine);  // Before any GPU's context takes some.
   std::vector<Finding> findings = check_gpus(job.engine);
-  findings.insert(findings.end(), {check_nccl(), check_cpu(), memory, check_memlock(),
-                                   check_huge_pages(), check_io_uring(), check_storage(job.model)});
+  const std::optional<fs::path> folder = find_local_folder(job.model);
+  findings.insert(findings.end(),
+                  {check_nccl(), check_cpu(), memory, check_memlock(), check_huge_pages(),
+                   check_io_uring(), check_storage(job.model, folder)});
+  std::ranges::copy(examine_staging(job.engine, folder), std::back_inserter(findings));
   return findings;
 }
 

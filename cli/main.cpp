@@ -6,11 +6,12 @@
 #include "benchmarks/workloads.h"
 #include "cli/commands.h"
 #include "cli/doctor.h"
+#include "cli/pack.h"
 
 namespace spillway {
 namespace {
 
-constexpr std::array kNotImplemented{"pack", "plan", "serve"};
+constexpr std::array kNotImplemented{"plan", "serve"};
 
 void add_job_options(CLI::App& command, JobSource& source) {
   command.add_option("job", source.file, "The job's YAML file");
@@ -88,6 +89,13 @@ ExitCode dispatch(int count, char** arguments) {
   add_job_options(doctor, source);
   doctor.add_flag("--json", json, "Print the findings as JSON");
 
+  PackArguments packing;
+  CLI::App& pack = *app.add_subcommand("pack", "Write a compressed copy of a model");
+  pack.add_option("model", packing.model, "A folder, or a hub name[@revision]")->required();
+  pack.add_option("out", packing.out, "The folder to make")->required();
+  pack.add_option("--format", packing.format, "exact changes no bit")->capture_default_str();
+  pack.add_flag("--overwrite", packing.overwrite, "Replace an existing pack");
+
   std::string model;
   CLI::App& fetch = *app.add_subcommand("fetch", "Download a model, and print its folder");
   fetch.add_option("model", model, "A hub name[@revision]")->required();
@@ -109,6 +117,7 @@ ExitCode dispatch(int count, char** arguments) {
   if (*prepare) return prepare_command(bench_options);
   if (bench.parsed()) return bench_command(bench_options, json);
   if (doctor.parsed()) return doctor_command(source, json);
+  if (pack.parsed()) return pack_command(packing);
   if (fetch.parsed()) return fetch_command(model);
   fmt::print(stderr, "{}", app.help());
   return ExitCode::wrong_usage;

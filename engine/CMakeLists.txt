@@ -21,6 +21,7 @@ add_library(spillway_engine STATIC
   model/families/bloom.cpp model/families/gpt2.cpp model/families/gpt_j.cpp
   model/families/gpt_neo.cpp model/families/gpt_neox.cpp model/families/llama.cpp
   model/families/opt.cpp model/families/t5.cpp
+  packing/pack.cpp packing/packer.cpp packing/staged_copy.cpp packing/staging.cpp
   planning/budget.cpp planning/planner.cpp planning/workload.cpp
   engine.cpp report.cpp request_codec.cpp request_results.cpp runner.cpp)
 target_link_libraries(spillway_engine

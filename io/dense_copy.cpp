@@ -1,7 +1,5 @@
 #include "io/dense_copy.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -14,7 +12,8 @@ StoredTensor copy_densely(const StoredTensor& view, File& scratch) {
   const std::array<int64_t, 2> strides{is_matrix ? view.strides.front() : 0, view.strides.back()};
   const int64_t element = size_of(*view.dtype);
   const Extent copy{&scratch, round_up(scratch.size(), kPageBytes), sizes[0] * sizes[1] * element};
-  const File source(view.extent.file->path(), O_RDONLY);  // The checkpoint's own takes only pages.
+  const File& source = *view.extent.file;
+  source.prefetch(view.extent.offset, view.extent.bytes);
 
   // A tile is read in runs along the axis whose elements lie closer, and written row by row.
   constexpr int64_t kSide = 1024;

@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "io/page_checksums.h"
 
 namespace spillway {
 namespace {
@@ -44,16 +45,25 @@ DirectReader::~DirectReader() {
 }
 
 void DirectReader::submit(const Extent& extent, std::byte* window) {
-  const int64_t needed_bytes = extent.lead_bytes() + extent.bytes;
+  const int64_t first = extent.offset - extent.lead_bytes();
+  int64_t needed_bytes = extent.lead_bytes() + extent.bytes;
+  if (const PageChecksums* checksums = extent.file->checksums()) {
+    const int64_t covered_bytes = checksums->covered_part(first, extent.window_bytes());
+    needed_bytes = std::max(needed_bytes, covered_bytes);
+    checksums->prefetch(first, covered_bytes);
+  }
   int64_t& unfinished = pending_.emplace_back(0);
-  for (int64_t done = 0; done < needed_bytes; done += kRequestBytes, ++unfinished) {
-    const int64_t bytes = std::min(kRequestBytes, needed_bytes - done);
-    waiting_.push_back({.file = extent.file,
-                        .offset = extent.offset - extent.lead_bytes() + done,
+  for (int64_t done = 0; done < needed_bytes; ++unfinished) {
+    const auto [file, offset, bytes] =
+        extent.file->locate(first + done, std::min(kRequestBytes, needed_bytes - done));
+    waiting_.push_back({.whole = {extent.file, first + done, bytes},
+                        .file = file,
+                        .offset = offset,
                         .bytes = round_up(bytes, kPageBytes),
                         .needed_bytes = bytes,
                         .to = window + done,
                         .unfinished = &unfinished});
+    done += bytes;
   }
 }
 
@@ -93,7 +103,12 @@ std::pair<DirectReader::Request, int64_t> DirectReader::take_outcome() {
 void DirectReader::finish_one() {
   auto [request, result] = take_outcome();
   const File& file = *request.file;
+  const Extent& whole = request.whole;
   if (result >= request.needed_bytes) {
+    if (const PageChecksums* checksums = whole.file->checksums()) {
+      checksums->verify(whole.offset, {request.to + request.needed_bytes - whole.bytes,
+                                       static_cast<size_t>(whole.bytes)});
+    }
     --*request.unfinished;
     return;
   }
@@ -105,7 +120,7 @@ void DirectReader::finish_one() {
     fail("cannot read {} at byte {}: {}; check its disk, and run the job again",
          file.path().string(), request.offset, system_message(static_cast<int>(-result)));
   }
-  if (result == 0 || file.size() < request.offset + request.needed_bytes) {
+  if (result == 0 || whole.file->size() < whole.offset + whole.bytes) {
     fail("{} became shorter while it was in use; restore it, and run the job again",
          file.path().string());
   }

@@ -19,7 +19,7 @@ bool bypasses_page_cache(const File& file);
 // Reads extents with many requests in flight, and hands them back in the order they were asked for.
 // Where direct reads are refused it makes buffered ones, and drops their pages from the cache: they
 // would count against a container's limit, and be evicted before the next pass came back for them.
-// For one thread.
+// It follows a file's stripes, and verifies its checksums. For one thread.
 class DirectReader {
  public:
   explicit DirectReader(std::unique_ptr<ReadQueue> queue = make_read_queue());
@@ -37,7 +37,8 @@ class DirectReader {
 
  private:
   struct Request {
-    const File* file = nullptr;
+    Extent whole;                // As first asked for: the fields below move on after a short read.
+    const File* file = nullptr;  // The stripe.
     int64_t offset = 0;
     int64_t bytes = 0;
     int64_t needed_bytes = 0;  // Fewer than `bytes` where the window passes the extent's end.

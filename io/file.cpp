@@ -4,9 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 
 namespace spillway {
@@ -21,6 +23,15 @@ int64_t checked(std::string_view verb, const std::filesystem::path& path, Call c
   const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
   fail("cannot {} {}: {}{}", verb, path.string(), system_message(code),
        full ? "; free some space on that disk, or raise the limit" : "");
+}
+
+// `visit` is told how many bytes are done, and returns how many more it did.
+template <typename Visit>
+void for_each_place(const File& file, int64_t offset, int64_t bytes, Visit visit) {
+  for (int64_t done = 0; done < bytes;) {
+    const File::Place place = file.locate(offset + done, bytes - done);
+    done += visit(place, done);
+  }
 }
 
 }  // namespace
@@ -74,13 +85,14 @@ File::Stamp File::stamp() const {
 
 std::string File::read_at(int64_t offset, int64_t bytes) const {
   std::string text(bytes, '\0');
-  for (int64_t done = 0; done < bytes;) {
-    const int64_t count = checked("read", path_, [&] {
-      return pread(descriptor_, &text[done], bytes - done, offset + done);
+  for_each_place(*this, offset, bytes, [&](const Place& place, int64_t done) {
+    const File& part = *place.file;
+    const int64_t count = checked("read", part.path_, [&] {
+      return pread(part.descriptor_, &text[done], place.bytes, place.offset);
     });
-    if (count == 0) fail("cannot read {}: it ends at byte {}", path_.string(), offset + done);
-    done += count;
-  }
+    if (count == 0) fail("cannot read {}: it ends at byte {}", part.path_.string(), place.offset);
+    return count;
+  });
   return text;
 }
 
@@ -98,8 +110,37 @@ void File::write(std::string_view bytes) {
 }
 
 void File::write_at(int64_t offset, std::string_view bytes) {
-  checked("write", path_, [&] { return lseek(descriptor_, offset, SEEK_SET); });
-  write(bytes);
+  for_each_place(*this, offset, std::ssize(bytes), [&](const Place& place, int64_t done) {
+    return checked("write", place.file->path_, [&] {
+      return pwrite(place.file->descriptor_, &bytes[done], place.bytes, place.offset);
+    });
+  });
+}
+
+void File::prefetch(int64_t offset, int64_t bytes) const {
+  // One call reads no more than the disk's read-ahead window, which is this by default.
+  constexpr int64_t kStepBytes = 128 * kKiB;
+  for_each_place(*this, offset, bytes, [&](const Place& place, int64_t /*done*/) {
+    const int64_t step = std::min(place.bytes, kStepBytes);
+    posix_fadvise(place.file->descriptor_, place.offset, step, POSIX_FADV_WILLNEED);
+    return step;
+  });
+}
+
+void File::start_writing_back(int64_t offset, int64_t bytes) const {
+  for_each_place(*this, offset, bytes, [](const Place& place, int64_t /*done*/) {
+    sync_file_range(place.file->descriptor_, place.offset, place.bytes, SYNC_FILE_RANGE_WRITE);
+    return place.bytes;
+  });
+}
+
+void File::evict(int64_t offset, int64_t bytes) const {
+  for_each_place(*this, offset, bytes, [](const Place& place, int64_t /*done*/) {
+    const int descriptor = place.file->descriptor_;
+    sync_file_range(descriptor, place.offset, place.bytes, SYNC_FILE_RANGE_WAIT_BEFORE);
+    posix_fadvise(descriptor, place.offset, place.bytes, POSIX_FADV_DONTNEED);
+    return place.bytes;
+  });
 }
 
 void File::sync() {

@@ -11,9 +11,18 @@
 
 namespace spillway {
 
+class PageChecksums;
+
 // An open file. Every failure throws an Error with the path and the cause.
 class File {
  public:
+  // Where the system keeps some of a file's bytes.
+  struct Place {
+    const File* file = nullptr;  // Its descriptor reaches them.
+    int64_t offset = 0;
+    int64_t bytes = 0;
+  };
+
   // `flags` are those of open(2).
   File(std::filesystem::path path, int flags);
   // A nameless file in `folder`, which vanishes when it is closed.
@@ -23,24 +32,36 @@ class File {
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
-  ~File();
+  virtual ~File();
 
   // The same open file, from its start, under another name in messages. The two share a position.
   File rewound(std::filesystem::path name) const;
 
   const std::filesystem::path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
-  int64_t size() const;
+  virtual int64_t size() const;
   // Whether a file that was opened only for reading has been written since. The system sets the
   // modification time before it changes any byte, so what was read before a `false` is sound.
-  bool changed() const;
+  virtual bool changed() const;
+
+  // Of the first of these bytes, as many as lie together.
+  virtual Place locate(int64_t offset, int64_t bytes) const { return {this, offset, bytes}; }
+  // What any reader that goes round `read_at` must verify pages with. Null for most files.
+  virtual const PageChecksums* checksums() const { return nullptr; }
 
   // Exactly `bytes` bytes.
-  std::string read_at(int64_t offset, int64_t bytes) const;
+  virtual std::string read_at(int64_t offset, int64_t bytes) const;
   // Up to `bytes` bytes from the current position; empty at the end.
   std::string read_some(int64_t bytes);
   void write(std::string_view bytes);
   void write_at(int64_t offset, std::string_view bytes);
+  // Starts to bring these bytes into the page cache.
+  void prefetch(int64_t offset, int64_t bytes) const;
+  // Starts to write them to the disk.
+  void start_writing_back(int64_t offset, int64_t bytes) const;
+  // Takes them out of the page cache, once such writing has ended. `sync` on another descriptor
+  // still reports its failure.
+  void evict(int64_t offset, int64_t bytes) const;
   // Returns once what was written is on the disk.
   void sync();
   void truncate(int64_t bytes);

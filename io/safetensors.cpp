@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/json.h"
 
 namespace spillway {
 namespace {
@@ -24,18 +23,6 @@ int64_t byte_count(DType dtype, std::span<const int64_t> shape) {
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) fail("a shape is impossible");
   }
   return bytes;
-}
-
-// The library would cast any other number, which may change it or be undefined.
-std::vector<int64_t> read_counts(const std::string& name, const SortedJson& list) {
-  std::vector<int64_t> counts;
-  for (const SortedJson& value : list.get_ref<const SortedJson::array_t&>()) {
-    if (!value.is_number_unsigned() || value.get<uint64_t>() > kMostCount) {
-      fail("{} has {:.40} for a size or an offset", name, value.dump());
-    }
-    counts.push_back(value.get<int64_t>());
-  }
-  return counts;
 }
 
 StoredTensor read_entry(const std::string& name, const SortedJson& entry) {
@@ -76,7 +63,21 @@ void check_coverage(const StoredTensors& tensors, int64_t data_offset, int64_t f
   if (end < file_bytes) fail("it has {} bytes, but its tensors end at {}", file_bytes, end);
 }
 
-StoredTensors read_tensors(const File& file) {
+}  // namespace
+
+// The library would cast any other number, which may change it or be undefined.
+std::vector<int64_t> read_counts(const std::string& name, const SortedJson& list) {
+  std::vector<int64_t> counts;
+  for (const SortedJson& value : list.get_ref<const SortedJson::array_t&>()) {
+    if (!value.is_number_unsigned() || value.get<uint64_t>() > kMostCount) {
+      fail("{} has {:.40} for a size or an offset", name, value.dump());
+    }
+    counts.push_back(value.get<int64_t>());
+  }
+  return counts;
+}
+
+SafetensorsContent parse_safetensors(const File& file) {
   const int64_t file_bytes = file.size();
   if (file_bytes < kLengthBytes) fail("it is truncated: it has only {} bytes", file_bytes);
   uint64_t header_bytes = 0;
@@ -96,17 +97,24 @@ StoredTensors read_tensors(const File& file) {
     extent.offset += data_offset;
   }
   check_coverage(tensors, data_offset, file_bytes);
-  return tensors;
+  return {std::move(tensors), header.value("__metadata__", SortedJson()), data_offset};
 }
-
-}  // namespace
 
 StoredTensors read_safetensors(const File& file) {
   try {
-    return read_tensors(file);
+    return parse_safetensors(file).tensors;
   } catch (const Error& error) {
     fail("{} is damaged ({}); delete it and download it again", file.path().string(), error.what());
   }
+}
+
+std::string_view safetensors_name_of(DType dtype) { return kTypeNames[static_cast<int>(dtype)]; }
+
+std::string frame_safetensors_header(std::string json, int64_t bytes) {
+  const uint64_t length = bytes - kLengthBytes;
+  if (json.size() > length) fail("a header of {} bytes does not fit in {}", json.size(), length);
+  json.resize(length, ' ');
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + json;
 }
 
 int64_t TensorDeclaration::bytes() const { return byte_count(dtype, shape); }
@@ -115,15 +123,13 @@ std::string safetensors_header(std::span<const TensorDeclaration> tensors) {
   SortedJson header{{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const TensorDeclaration& tensor : tensors) {
-    header[tensor.name] = {{"dtype", kTypeNames[static_cast<int>(tensor.dtype)]},
+    header[tensor.name] = {{"dtype", safetensors_name_of(tensor.dtype)},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, offset + tensor.bytes()}}};
     offset += tensor.bytes();
   }
-  std::string text = header.dump();
-  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
-  const uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+  const std::string text = header.dump();
+  return frame_safetensors_header(text, kLengthBytes + round_up(std::ssize(text), kLengthBytes));
 }
 
 }  // namespace spillway

@@ -16,6 +16,8 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   // In elements, for each axis. Empty if the tensor is dense and row-major, as nearly all are.
   std::vector<int64_t> strides;
+  // As in Tensor. The slabs' rows are along the axis with the longer stride.
+  int64_t slab_bytes = 0;
   std::string type_name;       // As the file spells it.
   std::optional<DType> dtype;  // Absent for a type that the engine does not compute with.
 };

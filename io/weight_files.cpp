@@ -29,7 +29,7 @@ std::vector<std::string> weight_file_choices(const fs::path& folder) {
   const auto config = fs::is_regular_file(path) ? read_json_file<SortedJson>(path) : SortedJson();
   if (!config.contains(kKey) || config[kKey].is_null()) {
     return {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-            "pytorch_model.bin.index.json"};
+            "pytorch_model.bin.index.json", kPackFileName};
   }
   const std::string name = file_name(config[kKey], path);
   if (!name.ends_with(".safetensors") && !name.ends_with(".safetensors.index.json") &&
@@ -37,7 +37,7 @@ std::vector<std::string> weight_file_choices(const fs::path& folder) {
     fail("{} gives {:.200?} as {}; name a .safetensors file or its index, or remove the key",
          path.string(), name, kKey);
   }
-  return {name};
+  return {name, kPackFileName};
 }
 
 bool is_shard_index(std::string_view name) { return name.ends_with(".index.json"); }

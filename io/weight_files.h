@@ -10,8 +10,12 @@
 
 namespace spillway {
 
+// transformers looks for no such file, and so cannot take a pack for plain weights.
+inline constexpr const char* kPackFileName = "spillway.safetensors";
+
 // The names that the weights or their index may have, in transformers' order of preference: the
 // first that exists counts. The config.json in `folder`, if there is one, may allow just one.
+// A pack comes last in either case.
 std::vector<std::string> weight_file_choices(const std::filesystem::path& folder);
 
 bool is_shard_index(std::string_view name);

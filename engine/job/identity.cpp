@@ -3,10 +3,8 @@
 #include <fcntl.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <map>
-
 #include "base/error.h"
+#include "engine/model/model.h"
 #include "io/digest.h"
 
 namespace spillway {
@@ -15,50 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kModel = "model.";
-
-std::vector<fs::path> small_files(const fs::path& folder) {
-  std::vector<fs::path> names{"config.json",           "generation_config.json",
-                              "tokenizer_config.json", "special_tokens_map.json",
-                              "added_tokens.json",     "chat_template.jinja",
-                              "chat_template.json",    "tokenizer.json"};
-  // Beside a tokenizer.json these are unused, and a download leaves them out.
-  if (!fs::exists(folder / "tokenizer.json")) {
-    names.insert(names.end(), {"vocab.json", "merges.txt", "tokenizer.model", "spiece.model"});
-  }
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(folder / "additional_chat_templates", absent)) {
-    names.push_back(entry.path().lexically_relative(folder));
-  }
-  std::erase_if(names, [&](const fs::path& name) { return !fs::is_regular_file(folder / name); });
-  return names;
-}
-
-// Training changes a tensor throughout, so its start, middle and end tell versions apart. Neither
-// the files' names and times nor their division into shards count.
-uint64_t digest_weights(const Checkpoint& checkpoint, const std::stop_token& stop) {
-  constexpr int64_t kSampleBytes = 4 * kKiB;
-  // The checkpoint's own descriptors are for direct reads, which must be aligned.
-  std::map<const File*, std::vector<const StoredTensors::value_type*>> by_file;
-  for (const auto& named : checkpoint.tensors())
-    by_file[named.second.extent.file].push_back(&named);
-  uint64_t sum = 0;
-  for (const auto& [source, tensors] : by_file) {
-    const File file(source->path(), O_RDONLY);
-    posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_RANDOM);
-    for (const auto* named : tensors) {
-      if (stop.stop_requested()) throw Stopped();
-      const auto& [name, tensor] = *named;
-      std::string text = fmt::format("{} {} ", name, fmt::join(tensor.shape, ","));
-      const int64_t bytes = std::min(kSampleBytes, tensor.extent.bytes);
-      const int64_t last = tensor.extent.bytes - bytes;
-      for (const int64_t start : {int64_t{0}, last / 2, last}) {
-        text += file.read_at(tensor.extent.offset + start, bytes);
-      }
-      sum += digest(text);
-    }
-  }
-  return sum;
-}
 
 std::string_view name_of(InputFormat format) {
   switch (format) {
@@ -82,7 +36,7 @@ SortedJson describe_job(const Job& job, const JobInput& input, const fs::path& m
   for (const auto& [name, value] : job.generation.items()) {
     settings["generation." + name] = value.is_structured() ? Json(dump_json(value)) : value;
   }
-  settings[fmt::format("{}weights", kModel)] = digest_text(digest_weights(checkpoint, stop));
+  settings[fmt::format("{}weights", kModel)] = digest_text(checkpoint.sample_digest(stop));
   for (const fs::path& name : small_files(model_folder)) {
     settings[fmt::format("{}{}", kModel, name.string())] =
         digest_text(digest(File(model_folder / name, O_RDONLY), stop));

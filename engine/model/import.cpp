@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "io/dense_copy.h"
+#include "kernels/compression.h"
 
 namespace spillway {
 namespace {
@@ -78,7 +78,7 @@ class Importer {
           weight.matrix.transposed || !same_values(entry.second, find_weight(key).second)) {
         continue;
       }
-      taken_.insert(&entry);
+      weights_.uses[entry.first] = TensorUse::rows;
       weight.gathered = true;
       weights_.index[shape.key] = index;
       return true;
@@ -91,36 +91,48 @@ class Importer {
     const Entry& entry = find_weight(shape.key);
     const bool is_table = shape.kind == WeightKind::table;
     Weight weight{.swept = !is_table, .gathered = is_table, .sweep = static_cast<int>(shape.sweep)};
+    const int first_row = shape.key.role == Role::position_embedding
+                              ? std::get<LearnedPositions>(family_.spec.positions).first_row
+                              : 0;
     if (shape.kind == WeightKind::vector) {
-      weight.matrix = take(entry, {shape.columns}, false);
+      weight.matrix = take(entry, {shape.columns}, TensorUse::elements);
+    } else if (first_row != 0) {
+      weight.matrix = take(entry, {shape.rows, shape.columns}, TensorUse::elements)
+                          .slice_rows(first_row, shape.rows - first_row);
     } else if (source.transposed) {
-      weight.matrix = transpose(take(entry, {shape.columns, shape.rows}, true));
+      weight.matrix = transpose(take(entry, {shape.columns, shape.rows}, TensorUse::columns, true));
     } else {
-      weight.matrix = take(entry, {shape.rows, shape.columns}, !is_table);
+      weight.matrix = take(entry, {shape.rows, shape.columns}, TensorUse::rows, !is_table);
     }
-    if (shape.key.role == Role::position_embedding) {
-      const int first_row = std::get<LearnedPositions>(family_.spec.positions).first_row;
-      weight.matrix = weight.matrix.slice_rows(first_row, shape.rows - first_row);
+    if (const StoredMatrix& matrix = weight.matrix;
+        matrix.slab_bytes != 0 && !is_slab_size(matrix.slab_bytes, matrix.columns)) {
+      fail("{} has slabs of {} bytes, which cannot hold its rows", entry.first, matrix.slab_bytes);
     }
     if (shape.has_bias) {
       const Entry* bias = find(source.module + ".bias");
       if (bias == nullptr) fail("it lacks the tensor {}.bias", source.module);
-      weight.bias =
-          take(*bias, {shape.kind == WeightKind::vector ? shape.columns : shape.rows}, false);
+      weight.bias = take(*bias, {shape.kind == WeightKind::vector ? shape.columns : shape.rows},
+                         TensorUse::elements);
     }
     weights_.index[shape.key] = static_cast<int>(weights_.list.size());
     weights_.list.push_back(weight);
   }
 
-  StoredMatrix take(const Entry& entry, const std::vector<int64_t>& shape, bool may_be_transposed) {
+  StoredMatrix take(const Entry& entry, const std::vector<int64_t>& shape, TensorUse use,
+                    bool may_be_transposed = false) {
     const auto& [name, tensor] = entry;
     if (tensor.shape != shape)
       fail("{} has the shape {}, but config.json implies {}", name, tensor.shape, shape);
     if (!tensor.dtype) fail("{} is stored as {}, which is not implemented", name, tensor.type_name);
-    taken_.insert(&entry);
+    if (tensor.slab_bytes != 0 &&
+        use != (tensor.strides.empty() ? TensorUse::rows : TensorUse::columns)) {
+      fail("{} is not compressed in the way that the model reads it; pack the model again", name);
+    }
+    weights_.uses[name] = use;
 
     StoredMatrix matrix{tensor.extent, *tensor.dtype, shape.size() == 2 ? shape.front() : 1,
                         shape.back()};
+    matrix.slab_bytes = tensor.slab_bytes;
     matrix.transposed = may_be_transposed && tensor.strides == std::vector<int64_t>{1, matrix.rows};
     if (!tensor.strides.empty() && !matrix.transposed) {
       if (!weights_.copies) {
@@ -135,7 +147,8 @@ class Importer {
   void check_nothing_is_left() const {
     for (const Entry& entry : tensors_) {
       const auto ends_name = [&](std::string_view ending) { return entry.first.ends_with(ending); };
-      if (taken_.contains(&entry) || std::ranges::any_of(family_.leftovers, ends_name)) continue;
+      if (weights_.uses.contains(entry.first) || std::ranges::any_of(family_.leftovers, ends_name))
+        continue;
       fail("it holds {}, which has no place in the model that config.json describes", entry.first);
     }
   }
@@ -143,14 +156,16 @@ class Importer {
   const Family& family_;
   const StoredTensors& tensors_;
   ModelWeights weights_;
-  std::set<const Entry*> taken_;
 };
 
 }  // namespace
 
 DType ModelWeights::main_dtype() const {
   std::map<DType, int64_t> bytes;
-  for (const Weight& weight : list) bytes[weight.matrix.dtype] += weight.matrix.extent.bytes;
+  for (const Weight& weight : list) {
+    const StoredMatrix& matrix = weight.matrix;
+    bytes[matrix.dtype] += matrix.rows * matrix.columns * size_of(matrix.dtype);
+  }
   return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
 

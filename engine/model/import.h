@@ -10,12 +10,20 @@
 
 namespace spillway {
 
+// How the model reads a stored tensor.
+enum class TensorUse {
+  elements,  // As a vector, or from some row on: it cannot be compressed.
+  rows,
+  columns,  // As the rows of its transpose.
+};
+
 struct ModelWeights {
   std::vector<Weight> list;  // Swept weights are in the forward pass's order.
   std::map<WeightKey, int> index;
-  std::unique_ptr<File> copies;  // Of views with gaps; null if the checkpoint has none.
+  std::map<std::string, TensorUse> uses;  // Of all the checkpoint's tensors but its leftovers.
+  std::unique_ptr<File> copies;           // Of views with gaps; null if the checkpoint has none.
 
-  // The type in which most of the bytes are stored.
+  // The type in which most of the bytes are stored, before any compression.
   DType main_dtype() const;
 };
 

@@ -5,17 +5,41 @@
 namespace spillway {
 namespace {
 
-Family read_config(const std::filesystem::path& path) {
+namespace fs = std::filesystem;
+
+Family read_config(const fs::path& path) {
   const Json values = read_json_file(path);
   return with_context(path.string(), [&] { return describe(Config(values)); });
 }
 
 }  // namespace
 
-Model::Model(const std::filesystem::path& folder)
+Model::Model(const fs::path& folder)
     : family_(read_config(folder / "config.json")),
       checkpoint_(folder),
       weights_(with_context("the checkpoint in " + folder.string(),
                             [&] { return import_weights(family_, checkpoint_.tensors()); })) {}
+
+Model::Model(const Model& source, Checkpoint copy)
+    : family_(source.family_),
+      checkpoint_(std::move(copy)),
+      weights_(import_weights(family_, checkpoint_.tensors())) {}
+
+std::vector<fs::path> small_files(const fs::path& folder) {
+  std::vector<fs::path> names{"config.json",           "generation_config.json",
+                              "tokenizer_config.json", "special_tokens_map.json",
+                              "added_tokens.json",     "chat_template.jinja",
+                              "chat_template.json",    "tokenizer.json"};
+  // Beside a tokenizer.json these are unused, and a download leaves them out.
+  if (!fs::exists(folder / "tokenizer.json")) {
+    names.insert(names.end(), {"vocab.json", "merges.txt", "tokenizer.model", "spiece.model"});
+  }
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(folder / "additional_chat_templates", absent)) {
+    names.push_back(entry.path().lexically_relative(folder));
+  }
+  std::erase_if(names, [&](const fs::path& name) { return !fs::is_regular_file(folder / name); });
+  return names;
+}
 
 }  // namespace spillway

@@ -11,6 +11,8 @@ namespace spillway {
 class Model {
  public:
   explicit Model(const std::filesystem::path& folder);
+  // The same model, with a copy of its weights.
+  Model(const Model& source, Checkpoint copy);
 
   const ModelSpec& spec() const { return family_.spec; }
   const ModelWeights& weights() const { return weights_; }
@@ -21,5 +23,9 @@ class Model {
   Checkpoint checkpoint_;
   ModelWeights weights_;
 };
+
+// The names of the files in a model's folder that count beside its weights: the configuration, the
+// tokenizer and the chat templates.
+std::vector<std::filesystem::path> small_files(const std::filesystem::path& folder);
 
 }  // namespace spillway

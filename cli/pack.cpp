@@ -1,0 +1,50 @@
+#include "cli/pack.h"
+
+#include "base/log.h"
+#include "cli/progress_line.h"
+#include "cli/stop_signals.h"
+#include "engine/packing/pack.h"
+
+namespace spillway {
+namespace {
+
+void check_arguments(const PackArguments& arguments) {
+  if (arguments.out.empty()) fail<UsageError>("OUT is empty; name a folder");
+  const std::string& format = arguments.format;
+  if (format == "int8" || format == "fp8" || format == "int4") {
+    fail<UsageError>("--format {} is not implemented; use exact", format);
+  }
+  if (format != "exact") fail<UsageError>("--format is {}; expected exact", format);
+}
+
+std::string describe(const PackResult& result, const std::string& out) {
+  const std::string sizes = fmt::format(
+      "Packed {} of weights into {} ({:.1f}%) in {}", format_bytes(result.source_bytes),
+      format_bytes(result.packed_bytes), 100.0 * result.packed_bytes / result.source_bytes, out);
+  if (result.dtype == DType::bf16) return sizes;
+  return fmt::format("{}; they are {}, and only bf16 can be compressed", sizes,
+                     name_of(result.dtype));
+}
+
+}  // namespace
+
+ExitCode pack_command(const PackArguments& arguments) {
+  check_arguments(arguments);
+  const StopSignals signals;
+  ProgressLine progress;
+  RunOptions options;
+  progress.attach(options);
+  try {
+    const PackResult result =
+        pack_model(find_model(arguments.model, options.on_download), arguments.out,
+                   arguments.overwrite, {signals.token(), options.on_download});
+    fmt::print(stderr, "{}\n", describe(result, arguments.out));
+    return ExitCode::done;
+  } catch (const Stopped&) {
+    progress.clear();
+    notice("stopped. Nothing new is kept in {}", arguments.out);
+    return static_cast<ExitCode>(signals.exit_code());
+  }
+}
+
+}  // namespace spillway

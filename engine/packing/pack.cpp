@@ -1,0 +1,100 @@
+#include "engine/packing/pack.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "base/read_file.h"
+#include "engine/job/output_files.h"
+#include "io/file_system.h"
+#include "io/weight_files.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_ours_to_fill(const fs::path& out) {
+  const fs::path pack = out / kPackFileName;
+  if (!fs::is_directory(out) || fs::is_symlink(pack)) return false;
+  for (const std::string& name : weight_file_choices(out)) {
+    if (fs::exists(out / name)) return name == kPackFileName;
+  }
+  // Only a run that was killed, or one that still runs, leaves its lock.
+  return fs::is_empty(out) || fs::exists(OutputFiles(pack).lock);
+}
+
+void check_destination(const Model& model, const fs::path& source, const fs::path& out) {
+  if (!fs::exists(out)) return;
+  const fs::path pack = out / kPackFileName;
+  std::error_code absent;
+  const auto is_source = [&](const File& file) {
+    return fs::equivalent(file.path(), pack, absent);
+  };
+  if (fs::equivalent(source, out) || std::ranges::any_of(model.checkpoint().files(), is_source)) {
+    fail<UsageError>("{} holds the model that is being packed; name another folder", out.string());
+  }
+  if (!is_ours_to_fill(out)) {
+    fail<UsageError>("{} exists and is not a pack, so it is never replaced; name another folder",
+                     out.string());
+  }
+}
+
+void remove_small_files(const fs::path& folder) {
+  // Some count only once tokenizer.json has gone.
+  for (std::vector<fs::path> names; !(names = small_files(folder)).empty();) {
+    for (const fs::path& name : names) fs::remove(folder / name);
+  }
+  std::error_code absent_or_in_use;
+  fs::remove(folder / "additional_chat_templates", absent_or_in_use);
+}
+
+void copy_small_files(const fs::path& source, const fs::path& out) {
+  for (const fs::path& name : small_files(source)) {
+    write_file(out / name, read_file(source / name));
+    File(out / name, O_WRONLY).sync();
+  }
+}
+
+// The weights' name is what makes the folder load, so the old weights go before the small files
+// change, and the new ones come after.
+int64_t fill_folder(const Packer& packer, const fs::path& source, const fs::path& out,
+                    const PackControl& control) {
+  const fs::path pack = out / kPackFileName;
+  fs::remove(PackWriter::draft_of(pack));
+  check_room({&out, 1}, packer.estimated_bytes(), "the pack");
+  PackWriter writer({&pack, 1}, packer.names());
+  packer.write(writer, out, "packing", control);
+  const int64_t bytes = writer.finish();
+  fs::remove(pack);
+  remove_small_files(out);
+  copy_small_files(source, out);
+  writer.commit();
+  return bytes;
+}
+
+}  // namespace
+
+PackResult pack_model(const fs::path& source, const fs::path& out, bool overwrite,
+                      const PackControl& control) {
+  const Model model(source);
+  const Packer packer(model, std::nullopt);
+  check_destination(model, source, out);
+  const fs::path pack = out / kPackFileName;
+  const bool existed = fs::exists(out);
+  std::optional<OutputLock> lock(OutputFiles{pack});
+  try {
+    if (fs::exists(pack) && !overwrite) {
+      fail<UsageError>("{} already holds a pack; pass --overwrite to replace it", out.string());
+    }
+    return {packer.source_bytes(), fill_folder(packer, source, out, control),
+            model.weights().main_dtype()};
+  } catch (...) {
+    if (!fs::exists(pack)) remove_small_files(out);
+    lock.reset();
+    if (std::error_code in_use; !existed) fs::remove(out, in_use);
+    throw;
+  }
+}
+
+}  // namespace spillway
