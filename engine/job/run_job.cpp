@@ -4,6 +4,7 @@
 #include "engine/job/earlier_run.h"
 #include "engine/job/job_paths.h"
 #include "engine/job/row_pump.h"
+#include "engine/packing/staging.h"
 
 namespace spillway {
 namespace {
@@ -55,18 +56,22 @@ Report run_rows(const Job& job, const OutputFiles& files, const RunOptions& opti
   report.requests = survey->rows;
   report.resumed_requests = journal->finished_rows();
   if (!job.timeline.empty()) device->trace_to(&timeline.emplace(timeline_path(job, options)));
-  Engine engine(model, job.engine, survey->workload, *device, options.stop);
-  journal->publish();
-  report.load_seconds = loading.seconds();
+  const auto run = [&](const Model& staged) {
+    Engine engine(staged, job.engine, survey->workload, *device, options.stop);
+    journal->publish();
+    report.load_seconds = loading.seconds();
 
-  const Stopwatch running;
-  RowPump(*survey, codec, engine, *journal, options).run();
-  survey.reset();  // Its disk space serves for the output.
-  report.finished_requests = journal->finished_rows();
-  report.failed_requests = journal->failed_rows();
-  if (report.finished()) write_output(files, *journal, identity, options);
-  report.run_seconds = running.seconds();
-  report.observe(engine, *device);
+    const Stopwatch running;
+    RowPump(*survey, codec, engine, *journal, options).run();
+    survey.reset();  // Its disk space serves for the output.
+    report.finished_requests = journal->finished_rows();
+    report.failed_requests = journal->failed_rows();
+    if (report.finished()) write_output(files, *journal, identity, options);
+    report.run_seconds = running.seconds();
+    report.observe(engine, *device);
+  };
+  with_staged_model(model, choose_dtype(model, job.engine, device->info()), job.engine.cache_dirs,
+                    {options.stop, options.on_download}, run);
   return report;
 }
 
