@@ -134,7 +134,7 @@ std::string pack_header(const StoredTensors& tensors, int64_t header_bytes,
   }
   const int64_t pages = checksums_offset / kPageBytes;
   declare(fmt::format("{}checksums", kOwnPrefix), "U32", {pages}, checksums_offset,
-          pages * int64_t{sizeof(PageChecksum)});
+          pages * kChecksumBytes);
   header["__metadata__"] = {{"format", "spillway"},
                             {"version", std::to_string(kPackVersion)},
                             {"encoded", encoded.dump()},

@@ -87,13 +87,9 @@ void PackWriter::send_block() {
 }
 
 void PackWriter::write_pages(int64_t offset, std::string_view pages) {
-  std::string checksums;
-  for (int64_t done = 0; done < std::ssize(pages); done += kPageBytes) {
-    const PageChecksum checksum = checksum_page(reinterpret_cast<const std::byte*>(&pages[done]),
-                                                (offset + done) / kPageBytes);
-    checksums.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
-  }
-  checksums_.write_at(offset / kPageBytes * int64_t{sizeof(PageChecksum)}, checksums);
+  const int64_t first = offset / kPageBytes;
+  checksums_.write_at(first * kChecksumBytes,
+                      checksum_pages(std::as_bytes(std::span(pages)), first));
   file_.write_at(offset, pages);
 }
 

@@ -3,24 +3,24 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/buffer.h"
 
 namespace spillway {
-namespace {
-
-constexpr int64_t kChecksumBytes = sizeof(PageChecksum);
-
-}  // namespace
 
 DamagedPack::DamagedPack(const std::filesystem::path& file, std::string_view cause)
     : Error(fmt::format("{} is damaged ({}); copy it again, or make it again with `spillway pack`",
                         file.string(), cause)),
       path(file) {}
 
-PageChecksum checksum_page(const std::byte* page, int64_t number) {
-  return static_cast<PageChecksum>(XXH3_64bits(page, kPageBytes) + number);
+std::string checksum_pages(std::span<const std::byte> pages, int64_t first_page) {
+  std::string checksums;
+  for (int64_t page = 0; page < std::ssize(pages) / kPageBytes; ++page) {
+    const uint32_t checksum =
+        XXH3_64bits(&pages[page * kPageBytes], kPageBytes) + first_page + page;
+    checksums.append(reinterpret_cast<const char*>(&checksum), kChecksumBytes);
+  }
+  return checksums;
 }
 
 PageChecksums::PageChecksums(const File& file)
@@ -41,11 +41,11 @@ void PageChecksums::verify(int64_t offset, std::span<const std::byte> bytes) con
   const auto [first, count] = unverified(offset, std::ssize(bytes));
   if (count == 0) return;
   const std::string expected = file_.read_at(checksum_offset(first), count * kChecksumBytes);
-  for (int64_t page = first; page < first + count; ++page) {
-    const PageChecksum found = checksum_page(&bytes[page * kPageBytes - offset], page);
-    if (std::memcmp(&found, &expected[(page - first) * kChecksumBytes], kChecksumBytes) == 0) {
-      continue;
-    }
+  const std::string found =
+      checksum_pages(bytes.subspan(first * kPageBytes - offset, count * kPageBytes), first);
+  if (found != expected) {
+    const int64_t page =
+        first + (std::ranges::mismatch(found, expected).in1 - found.begin()) / kChecksumBytes;
     const File::Place place = file_.locate(page * kPageBytes, kPageBytes);
     throw DamagedPack(place.file->path(),
                       fmt::format("the page at byte {} fails its checksum", place.offset));

@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,10 +18,11 @@ class DamagedPack : public Error {
   std::filesystem::path path;
 };
 
-using PageChecksum = uint32_t;
+inline constexpr int64_t kChecksumBytes = 4;
 
-// `number` is the page's place in its file, so that a sound page in the wrong place fails too.
-PageChecksum checksum_page(const std::byte* page, int64_t number);
+// The checksums of whole pages, as a file keeps them. They depend on the pages' numbers, so that a
+// sound page in the wrong place fails too.
+std::string checksum_pages(std::span<const std::byte> pages, int64_t first_page);
 
 // Guards a file of whole pages that are followed by a checksum for each. Checksums stay on the disk
 // and are read only for pages that have not passed yet, so a page costs one bit of memory, and is

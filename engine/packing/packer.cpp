@@ -179,7 +179,7 @@ int64_t Packer::estimated_bytes() const {
     total += round_up(item.compressible() ? static_cast<int64_t>(bytes * kUsualCompression) : bytes,
                       kPageBytes);
   }
-  return total + total / kPageBytes * int64_t{sizeof(PageChecksum)};
+  return total + total / kPageBytes * kChecksumBytes;
 }
 
 bool Packer::compresses() const { return std::ranges::any_of(items_, &Item::compressible); }

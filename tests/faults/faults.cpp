@@ -6,6 +6,8 @@
 //   FAULT_SHORT=BYTES            reads of weights return no more, and every third is interrupted
 //   FAULT_EIO=BYTES              reads of weights fail once so much has been read
 //   FAULT_PAUSE=BYTES            the process stops itself, once, when so much has been read
+//   FAULT_FREE=BYTES             every file system has this much free
+//   FAULT_FILE_SYSTEM=NUMBER     every file system has this type
 //   FAULT_PIN=BYTES              CUDA pins no more in all
 //   FAULT_CAPABILITY=75          the compute capability that CUDA reports
 //   FAULT_CGROUPS=FOLDER         the root under which the cgroups' files are read
@@ -20,6 +22,7 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -166,6 +169,14 @@ ssize_t pread(int descriptor, void* to, size_t bytes, off_t offset) {
     raise(SIGSTOP);
   }
   return count;
+}
+
+int statfs(const char* path, struct statfs* system) noexcept {
+  const int status = hidden<int(const char*, struct statfs*)>("statfs")(path, system);
+  if (status != 0) return status;
+  if (const auto bytes = number("FAULT_FREE")) system->f_bavail = *bytes / system->f_frsize;
+  system->f_type = number("FAULT_FILE_SYSTEM").value_or(system->f_type);
+  return 0;
 }
 
 // std::ifstream opens files with this or the next, depending on how its library was built.

@@ -51,6 +51,18 @@ def safetensors_seeds():
         yield content
         yield joined(content[8:end], content[end:])
 
+    def entry(dtype, shape, first, end):
+        return {"dtype": dtype, "shape": shape, "data_offsets": [first, end]}
+
+    layout = {"encoding": "bf16_slabs", "shape": [64, 20], "transposed": True}
+    metadata = {"format": "spillway", "version": "1", "aliases": '{"b":"a"}'}
+    header = {
+        "__metadata__": metadata | {"encoded": json.dumps({"a": layout})},
+        "a": entry("U8", [2, 2048], 0, 4096),
+        "spillway.checksums": entry("U32", [2], 4096, 4104),
+    }
+    yield joined(header, "a page", "pack")
+
 
 def torch_file_seeds():
     base, marked = torch.ones(3, 2), torch.ones(2)
@@ -214,7 +226,7 @@ def dictionary(sources):
 
 TARGETS = {
     "chat_template": (chat_template_seeds, "engine/text/template/*.cpp"),
-    "safetensors": (safetensors_seeds, "io/safetensors.cpp"),
+    "safetensors": (safetensors_seeds, "io/[sp]a*.cpp"),
     "sentencepiece": (sentencepiece_seeds, "engine/text/tokenizer/*.cpp"),
     "tokenizer_json": (tokenizer_json_seeds, "engine/text/tokenizer/*.cpp"),
     "torch_file": (torch_file_seeds, "io/torch/*.cpp"),

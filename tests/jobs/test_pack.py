@@ -1,0 +1,187 @@
+"""`spillway pack`, and jobs on what it writes."""
+
+import json
+import lzma
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import reference
+from support.durable_job import limit_files_to
+from support.tiny_models import random_rows
+from transformers import AutoModelForCausalLM
+
+ROWS = random_rows([3, 20], new_tokens=3)
+WEIGHTS = "spillway.safetensors"
+
+
+def pack(runner, source, *options, out="pack", code=0, **process):
+    """The folder, and the one line that was printed."""
+    done = runner.command("pack", source, out, *options, **process)
+    assert (done.returncode, done.stderr.count("\n")) == (code, 1), done.stderr
+    return runner.folder / out, done.stderr
+
+
+def header_of(path):
+    content = path.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), end
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def flip(path, offset):
+    content = bytearray(path.read_bytes())
+    content[offset] ^= 4
+    path.write_bytes(content)
+
+
+@pytest.fixture
+def llama(tiny):
+    return tiny["llama-tied-biased", torch.bfloat16]
+
+
+@pytest.mark.parametrize("name", ["llama-tied-biased", "gpt2-wide", "t5-head-256"])
+def test_a_pack_gives_the_same_rows(spillway, tiny, tmp_path, name):
+    source = write_gpt2(tmp_path / name) if name == "gpt2-wide" else tiny[name, torch.bfloat16]
+    folder, _ = pack(spillway, source, "--format", "exact")
+    rows = ROWS[:1] if spillway.device == "cuda" else ROWS
+    plain = spillway.run(source, rows, weights__placement="disk")
+    packed = spillway.run(folder, rows, weights__placement="disk")
+    assert packed.rows == plain.rows
+    assert packed.report["weight_bytes"]["disk"] < plain.report["weight_bytes"]["disk"]
+
+
+@pytest.mark.parametrize("name", ["opt-350m", "gpt-j", "bloom-head-80", "long-t5-global"])
+def test_a_bin_of_strided_and_tied_tensors(cpu, tiny, tmp_path, name):
+    plain = tiny[name, torch.bfloat16]
+    state = reference.load(plain).bfloat16().state_dict()
+    views = {key: value.t().contiguous().t() for key, value in state.items()}
+    source = tmp_path / "bin"
+    source.mkdir()
+    shutil.copy(plain / "config.json", source)
+    torch.save(state | dict(list(views.items())[1::2]), source / "pytorch_model.bin")
+    assert cpu.run(pack(cpu, source)[0], ROWS).rows == cpu.run(plain, ROWS).rows
+
+
+def test_a_real_model_shrinks_and_keeps_its_tokenizer_and_template(cpu, hub_folder):
+    source = Path(hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    folder, line = pack(cpu, source)
+    share = (folder / WEIGHTS).stat().st_size / (source / "model.safetensors").stat().st_size
+    assert share < 0.75 and f"({share:.1%})" in line
+    rows = [{"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3, "logprobs": True}]
+    assert cpu.run(folder, rows).rows == cpu.run(source, rows).rows
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_other_types_keep_their_bits_in_a_file_that_safetensors_reads(cpu, tiny, dtype):
+    folder, line = pack(cpu, tiny["gpt2", dtype])
+    assert "only bf16 can be compressed" in line
+    stored = load_file(folder / WEIGHTS)
+    header, start = header_of(folder / WEIGHTS)
+    for name, tensor in load_file(tiny["gpt2", dtype] / "model.safetensors").items():
+        assert stored[name].dtype == dtype and torch.equal(stored[name], tensor)
+        assert (start + header[name]["data_offsets"][0]) % 4096 == 0
+
+
+def test_transformers_refuses_a_pack(cpu, llama):
+    with pytest.raises(OSError, match="no file named"):
+        AutoModelForCausalLM.from_pretrained(pack(cpu, llama)[0])
+
+
+def test_a_pack_of_a_pack_is_the_same(cpu, tmp_path):
+    first, _ = pack(cpu, write_gpt2(tmp_path / "source"))
+    assert contents(pack(cpu, first, out="second")[0]) == contents(first)
+
+
+def write_gpt2(folder):
+    """Transposed, tied, wider than a run, with escapes, and the same bits in any version."""
+    width, inner = 64, 576
+    config = dict(model_type="gpt2", n_embd=width, n_inner=inner, n_head=2, n_layer=1)
+    config |= dict(vocab_size=301, n_positions=32, eos_token_id=None, bos_token_id=None)
+    linear = {"attn.c_attn": (width, 3 * width), "attn.c_proj": (width, width)}
+    linear |= {"mlp.c_fc": (width, inner), "mlp.c_proj": (inner, width)}
+    shapes = {"wte.weight": (301, width), "wpe.weight": (32, width)}
+    for name, shape in linear.items():
+        shapes |= {f"h.0.{name}.weight": shape, f"h.0.{name}.bias": shape[1:]}
+    for name in ("h.0.ln_1", "h.0.ln_2", "ln_f"):
+        shapes |= {f"{name}.weight": (width,), f"{name}.bias": (width,)}
+    cycle = torch.tensor([(-1) ** i * (9 + i % 7) / 2 ** (4 + i % 9) for i in range(13)])
+    state = {}
+    for name, shape in shapes.items():
+        places = torch.arange(torch.Size(shape).numel()).reshape(shape)
+        state[name] = cycle[places % len(cycle)].bfloat16()
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    torch.save(state | {"lm_head.weight": state["wte.weight"]}, folder / "pytorch_model.bin")
+    return folder
+
+
+def test_a_pack_of_version_1_opens(cpu, tmp_path):
+    """The file is what the first release with packs made of write_gpt2. Never make it again."""
+    folder = write_gpt2(tmp_path / "model")
+    expected = cpu.run(folder, ROWS).rows
+    (folder / "pytorch_model.bin").unlink()
+    saved = Path(__file__).with_name("pack_v1.safetensors.xz").read_bytes()
+    (folder / WEIGHTS).write_bytes(lzma.decompress(saved))
+    assert cpu.run(folder, ROWS).rows == expected
+
+
+def test_a_later_version_is_refused(cpu, llama):
+    path = pack(cpu, llama)[0] / WEIGHTS
+    path.write_bytes(path.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
+    message = cpu.refusal(path.parent, ROWS)
+    assert "version 2" in message and "upgrade" in message
+
+
+@pytest.mark.parametrize("placement", ["device", "disk"])
+@pytest.mark.parametrize("place", ["header", "matrix", "checksums", "end"])
+def test_a_damaged_pack_is_refused(cpu, llama, place, placement):
+    path = pack(cpu, llama)[0] / WEIGHTS
+    header, start = header_of(path)
+    matrix = start + header["model.layers.1.mlp.up_proj.weight"]["data_offsets"][0] + 9000
+    if place == "end":
+        os.truncate(path, path.stat().st_size - 1)
+    else:
+        flip(path, {"header": start - 1, "matrix": matrix, "checksums": -1}[place])
+    message = cpu.refusal(path.parent, ROWS, weights__placement=placement)
+    assert f"{path} is damaged" in message and "spillway pack" in message
+    assert "is damaged" in pack(cpu, path.parent, out="second", code=1)[1]
+    assert not (cpu.folder / "second").exists()
+
+
+def test_formats_that_are_not_built_are_refused(cpu, llama):
+    assert "int4 is not implemented" in pack(cpu, llama, "--format", "int4", code=2)[1]
+    assert "expected exact" in pack(cpu, llama, "--format", "zip", code=2)[1]
+
+
+def test_only_a_pack_is_replaced_and_only_when_asked(cpu, tiny, llama, tmp_path):
+    source = shutil.copytree(llama, tmp_path / "source")
+    (source / "chat_template.jinja").write_text("old")
+    folder, _ = pack(cpu, source)
+    (folder / "notes.txt").write_text("the user's")
+    before = contents(source), contents(folder)
+    assert "--overwrite" in pack(cpu, llama, code=2)[1]
+    assert "not a pack" in pack(cpu, llama, "--overwrite", out="source", code=2)[1]
+    assert "not a pack" in pack(cpu, llama, "--overwrite", out="pack/notes.txt", code=2)[1]
+    assert "not a pack" in pack(cpu, llama, "--overwrite", out=".", code=2)[1]
+    assert "being packed" in pack(cpu, folder, "--overwrite", out="./pack/", code=2)[1]
+    assert (contents(source), contents(folder)) == before
+
+    pack(cpu, tiny["gpt2"], "--overwrite")
+    fresh = contents(pack(cpu, tiny["gpt2"], out="fresh")[0])
+    assert contents(folder) == fresh | {"notes.txt": b"the user's"}
+
+
+def test_a_full_disk_leaves_what_was_there(cpu, tiny, llama):
+    folder, message = pack(cpu, llama, code=1, **limit_files_to(50_000))
+    assert "free some space" in message and not folder.exists()
+    before = contents(pack(cpu, llama)[0])
+    pack(cpu, tiny["gpt2"], "--overwrite", code=1, **limit_files_to(50_000))
+    assert contents(folder) == before
