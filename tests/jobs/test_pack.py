@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from support import reference
 from support.durable_job import limit_files_to
-from support.tiny_models import random_rows
+from support.tiny_models import CONFIGS, GPT2, T5, random_rows
 from transformers import AutoModelForCausalLM
 
 ROWS = random_rows([3, 20], new_tokens=3)
@@ -46,9 +46,18 @@ def llama(tiny):
     return tiny["llama-tied-biased", torch.bfloat16]
 
 
-@pytest.mark.parametrize("name", ["llama-tied-biased", "gpt2-wide", "t5-head-256"])
-def test_a_pack_gives_the_same_rows(spillway, tiny, tmp_path, name):
-    source = write_gpt2(tmp_path / name) if name == "gpt2-wide" else tiny[name, torch.bfloat16]
+@pytest.fixture
+def compressible(tiny, monkeypatch):
+    """Tiny models, among them some whose rows fill the compression's groups of 64."""
+    sizes = dict(d_model=64, d_kv=32, d_ff=128, num_heads=2, num_layers=1, num_decoder_layers=1)
+    monkeypatch.setitem(CONFIGS, "t5-64", T5 | sizes)
+    monkeypatch.setitem(CONFIGS, "gpt2-64", GPT2 | dict(n_embd=64, n_head=2))
+    return tiny
+
+
+@pytest.mark.parametrize("name", ["llama-tied-biased", "gpt2-64", "t5-64"])
+def test_a_pack_gives_the_same_rows(spillway, compressible, name):
+    source = compressible[name, torch.bfloat16]
     folder, _ = pack(spillway, source, "--format", "exact")
     rows = ROWS[:1] if spillway.device == "cuda" else ROWS
     plain = spillway.run(source, rows, weights__placement="disk")
@@ -140,8 +149,16 @@ def test_a_later_version_is_refused(cpu, llama):
     assert "version 2" in message and "upgrade" in message
 
 
-@pytest.mark.parametrize("placement", ["device", "disk"])
-@pytest.mark.parametrize("place", ["header", "matrix", "checksums", "end"])
+@pytest.mark.parametrize(
+    ("place", "placement"),
+    [
+        ("header", "auto"),
+        ("end", "auto"),
+        ("checksums", "disk"),
+        ("matrix", "disk"),
+        ("matrix", "device"),
+    ],
+)
 def test_a_damaged_pack_is_refused(cpu, llama, place, placement):
     path = pack(cpu, llama)[0] / WEIGHTS
     header, start = header_of(path)

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from jobs.test_pack import compressible  # noqa: F401
 from safetensors.torch import load_file, save_file
 from support.runner import smallest_budget
 from support.tiny_models import random_rows
@@ -31,16 +32,16 @@ def source(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("name", "stored", "dtype", "most_share"),
     [
-        ("gpt2", torch.float32, "bf16", 0.5),
+        ("gpt2-64", torch.float32, "bf16", 0.4),
         ("llama-tied-biased", torch.float32, "fp16", 0.5),
-        ("t5-head-256", torch.bfloat16, "fp32", 0.95),
+        ("t5-64", torch.bfloat16, "fp32", 0.8),
     ],
 )
-def test_a_copy_gives_the_same_rows(spillway, tiny, name, stored, dtype, most_share):
+def test_a_copy_gives_the_same_rows(spillway, compressible, name, stored, dtype, most_share):  # noqa: F811
     rows = ROWS[:1] if spillway.device == "cuda" else ROWS
     settings = {"dtype": dtype, "weights__placement": "disk"}
-    plain = spillway.run(tiny[name, stored], rows, **settings)
-    staged = spillway.run(tiny[name, stored], rows, **settings, **DISKS)
+    plain = spillway.run(compressible[name, stored], rows, **settings)
+    staged = spillway.run(compressible[name, stored], rows, **settings, **DISKS)
     assert was_staged(staged) and staged.rows == plain.rows
     sizes = [result.report["weight_bytes"]["disk"] for result in (staged, plain)]
     assert sizes[0] <= most_share * sizes[1]
@@ -104,9 +105,14 @@ def overwrite_middle(path):
         file.write(b"damage")
 
 
-@pytest.mark.parametrize("placement", ["device", "disk"])
 @pytest.mark.parametrize(
-    "damage", [overwrite_middle, os.unlink, lambda path: os.truncate(path, 4096)]
+    ("damage", "placement"),
+    [
+        (overwrite_middle, "device"),
+        (overwrite_middle, "disk"),
+        (os.unlink, "auto"),
+        (lambda path: os.truncate(path, 4096), "auto"),
+    ],
 )
 def test_a_damaged_copy_is_made_again(cpu, source, damage, placement):
     expected = cpu.run(source, ROWS, **DISKS).rows
