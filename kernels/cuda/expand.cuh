@@ -1,7 +1,7 @@
 #pragma once
 
-// How kernels read compressed matrices. A warp takes one run of a row, and each of its lanes two
-// strips, half a run apart, so that every access of the warp covers neighbouring addresses.
+// How kernels read compressed matrices. A warp takes a stretch of a row, one run at a time. Each of
+// its lanes takes two strips, half a run apart, so that every access covers neighbouring addresses.
 
 #include "kernels/compression.h"
 #include "kernels/cuda/reduce.cuh"
@@ -11,17 +11,19 @@ namespace spillway::cuda {
 
 inline constexpr int kRunStrips = CompressedRow::kRunElements / (kWarpThreads * kStripElements);
 
-// A grid with a warp for each run of a matrix, and some to spare.
-inline Grid run_grid(int64_t rows, int64_t columns) {
-  return strip_grid(rows * ceil_div(columns, CompressedRow::kRunElements),
-                    kWarpThreads * kStripElements);
+// Long enough that finding the row's parts is a small share of the work.
+inline constexpr int kStretchElements = 4 * CompressedRow::kRunElements;
+
+// A grid with a warp for each stretch of a matrix, and some to spare.
+inline Grid stretch_grid(int64_t rows, int64_t columns) {
+  return strip_grid(rows * ceil_div(columns, kStretchElements), kWarpThreads * kStripElements);
 }
 
-// Where this warp's run starts, in a run_grid. The spare warps get rows past the last.
-__device__ inline Place own_run(int64_t columns) {
+// Where this warp's stretch starts, in a stretch_grid. The spare warps get rows past the last.
+__device__ inline Place own_stretch(int64_t columns) {
   const unsigned index = blockIdx.x * (blockDim.x / kWarpThreads) + threadIdx.x / kWarpThreads;
-  const unsigned runs = ceil_div(columns, CompressedRow::kRunElements);
-  return {index / runs, index % runs * CompressedRow::kRunElements};
+  const unsigned stretches = ceil_div(columns, kStretchElements);
+  return {index / stretches, index % stretches * kStretchElements};
 }
 
 // Moves bit i of a byte to bit 4i.
@@ -46,6 +48,7 @@ __device__ inline uint4 join(unsigned codes, uint2 palette, const std::byte* esc
                              unsigned escaped, uint2 tails) {
   uint64_t exponents = uint64_t{__byte_perm(palette.x, palette.y, codes >> 16)} << 32 |
                        __byte_perm(palette.x, palette.y, codes);
+#pragma unroll 1
   for (; escaped != 0; escaped &= escaped - 1) {
     exponents |= static_cast<uint64_t>(*escapes++) << 8 * (__ffs(escaped) - 1);
   }
@@ -57,18 +60,15 @@ __device__ inline uint4 join(unsigned codes, uint2 palette, const std::byte* esc
           pair(tails.y, exponents >> 32, 0x5140), pair(tails.y, exponents >> 32, 0x7362)};
 }
 
-// Calls visit(column, eight bf16 elements) for this lane's strips of the run, as far as the row
-// reaches. The whole warp must call this.
+// One run of sweep_stretch.
 template <typename Visit>
-__device__ void sweep_run(const Tensor& matrix, Place run, Visit visit) {
+__device__ void sweep_run(const CompressedRow& row, uint2 palette, unsigned first, unsigned end,
+                          Visit visit) {
   using Row = CompressedRow;
-  const Row row(matrix, run.row);
-  uint2 palette = *reinterpret_cast<const uint2*>(row.palette);
-  palette.y &= 0xFFFFFF;  // Escapes get zero, for their exponents to be put over.
   const std::byte* escapes =
-      row.escapes_from(*reinterpret_cast<const uint32_t*>(row.start_of(run.column)));
+      row.escapes_from(*reinterpret_cast<const uint32_t*>(row.start_of(first)));
   const auto column_of = [&](int strip) -> unsigned {
-    return run.column + (strip * kWarpThreads + threadIdx.x % kWarpThreads) * kStripElements;
+    return first + (strip * kWarpThreads + threadIdx.x % kWarpThreads) * kStripElements;
   };
 
   // All loads are issued before any is waited for.
@@ -76,7 +76,7 @@ __device__ void sweep_run(const Tensor& matrix, Place run, Visit visit) {
   uint2 tails[kRunStrips] = {};
 #pragma unroll
   for (int strip = 0; strip < kRunStrips; ++strip) {
-    if (column_of(strip) >= matrix.columns) continue;
+    if (column_of(strip) >= end) continue;
     const std::byte* group = row.group_of(column_of(strip));
     const int place = column_of(strip) % Row::kGroupElements;
     for (int bit = 0; bit < Row::kCodeBits; ++bit) {
@@ -94,11 +94,24 @@ __device__ void sweep_run(const Tensor& matrix, Place run, Visit visit) {
   const unsigned earlier = sums - counts + (__shfl_sync(kWholeWarp, sums, kWarpThreads - 1) << 16);
 #pragma unroll
   for (int strip = 0; strip < kRunStrips; ++strip) {
-    if (column_of(strip) >= matrix.columns) continue;
+    if (column_of(strip) >= end) continue;
     unsigned codes = 0;
     for (int bit = 0; bit < Row::kCodeBits; ++bit) codes |= spread_bits(planes[strip][bit]) << bit;
     visit(column_of(strip), join(codes, palette, escapes + (earlier >> 16 * strip & 0xFFFF),
                                  escaped[strip], tails[strip]));
+  }
+}
+
+// Calls visit(column, eight bf16 elements) for this lane's strips of the stretch, as far as the row
+// reaches. The whole warp must call this.
+template <typename Visit>
+__device__ void sweep_stretch(const Tensor& matrix, Place stretch, Visit visit) {
+  const CompressedRow row(matrix, stretch.row);
+  uint2 palette = *reinterpret_cast<const uint2*>(row.palette);
+  palette.y &= 0xFFFFFF;  // Escapes get zero, for their exponents to be put over.
+  const unsigned end = min(stretch.column + kStretchElements, matrix.columns);
+  for (unsigned first = stretch.column; first < end; first += CompressedRow::kRunElements) {
+    sweep_run(row, palette, first, end, visit);
   }
 }
 

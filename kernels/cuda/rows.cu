@@ -40,15 +40,19 @@ __device__ Strip widen(uint4 bits) {
 }
 
 __global__ void expand(Convert op) {
-  const Place run = own_run(op.out.columns);
-  if (run.row >= op.out.rows) return;
-  sweep_run(op.in, run, [&](int64_t column, uint4 bits) {
-    if (op.out.dtype != DType::bf16) return store(op.out, run.row, column, widen(bits));
-    // Not by way of floats, which would change the bits of NaN.
+  const Place first = own_stretch(op.out.columns);
+  if (first.row >= op.out.rows) return;
+  if (op.out.dtype != DType::bf16) {
+    return sweep_stretch(op.in, first, [&](unsigned column, uint4 bits) {
+      store(op.out, first.row, column, widen(bits));
+    });
+  }
+  // Not by way of floats, which would change the bits of NaN.
+  auto* const row = reinterpret_cast<uint16_t*>(address_of(op.out, first.row, 0));
+  sweep_stretch(op.in, first, [&](unsigned column, uint4 bits) {
     uint16_t elements[kStripElements];
     memcpy(elements, &bits, sizeof(elements));
-    store(elements, reinterpret_cast<uint16_t*>(address_of(op.out, run.row, column)),
-          op.out.columns - column);
+    store(elements, row + column, op.out.columns - column);
   });
 }
 
@@ -82,12 +86,12 @@ __global__ void gather(Gather op) {
 }
 
 __global__ void gather_compressed(Gather op) {
-  const Place run = own_run(op.out.columns);
-  if (run.row >= op.out.rows) return;
-  const int64_t source = op.indices[run.row] - op.first_row;
+  const Place first = own_stretch(op.out.columns);
+  if (first.row >= op.out.rows) return;
+  const int64_t source = op.indices[first.row] - op.first_row;
   if (source < 0 || source >= op.table.rows) return;
-  sweep_run(op.table, {source, run.column}, [&](int64_t column, uint4 bits) {
-    put(op.out, {run.row, column}, widen(bits), op.accumulate);
+  sweep_stretch(op.table, {source, first.column}, [&](int64_t column, uint4 bits) {
+    put(op.out, {first.row, column}, widen(bits), op.accumulate);
   });
 }
 
@@ -161,7 +165,7 @@ void enqueue(const Stream& stream, const Convert& op) {
     const int64_t tiles = ceil_div(op.in.rows, kTileSide) * ceil_div(op.in.columns, kTileSide);
     stream.launch("transpose", transpose, {dim3(tiles), kTileThreads}, op);
   } else if (op.in.slab_bytes != 0) {
-    stream.launch("expand", expand, run_grid(op.out.rows, op.out.columns), op);
+    stream.launch("expand", expand, stretch_grid(op.out.rows, op.out.columns), op);
   } else {
     stream.launch("convert", convert, strip_grid(op.out.rows, op.out.columns), op);
   }
@@ -169,7 +173,7 @@ void enqueue(const Stream& stream, const Convert& op) {
 
 void enqueue(const Stream& stream, const Gather& op) {
   if (op.table.slab_bytes != 0) {
-    stream.launch("gather", gather_compressed, run_grid(op.out.rows, op.out.columns), op);
+    stream.launch("gather", gather_compressed, stretch_grid(op.out.rows, op.out.columns), op);
   } else {
     stream.launch("gather", gather, strip_grid(op.out.rows, op.out.columns), op);
   }

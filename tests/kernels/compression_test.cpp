@@ -60,7 +60,7 @@ std::vector<Matrix> awkward_matrices() {
           {17, 63},
           {16, 64, Values::constant},
           {35, 577, Values::sparse},
-          {5, 2048},
+          {8, 2048},
           {18, 2565},
           {63, 1041, Values::every_pattern}};
 }
