@@ -6,12 +6,10 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
-#include "kernels/cpu/expand-inl.h"
 #include "kernels/cpu/ops-inl.h"
-#include "kernels/cpu/tiles-inl.h"
+#include "kernels/cpu/tile_walk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace spillway::cpu::HWY_NAMESPACE {
@@ -24,7 +22,6 @@ constexpr int64_t kMostPackedTokens = 512;
 // strip of streamed rows passes it.
 constexpr int64_t kBlockWords = 512;
 constexpr int64_t kGroupColumns = 128;
-constexpr int64_t kStripRows = 192;
 
 struct StripScratch {
   float sums[kStripRows * kGroupColumns];
@@ -42,76 +39,6 @@ struct DotScratch {
   uint16_t expanded[kExpandedElements];
 };
 static_assert(sizeof(DotScratch) <= kPrivateBytes);
-
-// What `range` has from `first` on, up to `most` of it.
-Range clip(Range range, int64_t first, int64_t most) {
-  return {std::min(first, range.end), std::min(first + most, range.end)};
-}
-
-Tensor slice(const Tensor& plain, const Region& region) {
-  return plain.slice_rows(region.rows.begin, region.rows.size())
-      .slice_columns(region.columns.begin, region.columns.size());
-}
-
-// Goes through some rows of a matrix a tile at a time: strip by strip, and in each strip block by
-// block. The tiles of a compressed matrix are expanded into `scratch`, one over the other.
-class TileWalk {
- public:
-  // `scratch` has the shape of a tile, and a stride of whole groups.
-  TileWalk(const Tensor& matrix, Range rows, const Tensor& scratch)
-      : matrix_(matrix), rows_(rows), scratch_(scratch), next_(tile_at(rows.begin, 0)) {
-    prepare_next();
-  }
-
-  bool ended() const { return next_.rows.size() == 0; }
-
-  struct Step {
-    Range strip;
-    Region tile;
-    Tensor elements;  // Plain, and valid until `upcoming` is acted on.
-    Upcoming upcoming;
-    bool ends_strip = false;
-  };
-
-  Step take() {
-    const bool compressed = matrix_.slab_bytes != 0;
-    const Region tile = std::exchange(next_, after(next_));
-    const Tensor elements = compressed ? expansion_.finish() : slice(matrix_, tile);
-    prepare_next();
-    const Range strip = strip_of(tile);
-    return {strip, tile, elements,
-            compressed ? Upcoming{{}, &expansion_} : Upcoming{slice(matrix_, next_)},
-            next_.rows.begin == strip.end};
-  }
-
- private:
-  void prepare_next() {
-    if (matrix_.slab_bytes != 0) expansion_ = Expansion(matrix_, next_, scratch_, after(next_));
-  }
-
-  Region tile_at(int64_t row, int64_t column) const {
-    return {clip(rows_, row, scratch_.rows), clip({0, matrix_.columns}, column, scratch_.columns)};
-  }
-
-  Range strip_of(const Region& tile) const {
-    return clip(rows_, rows_.begin + round_down(tile.rows.begin - rows_.begin, kStripRows),
-                kStripRows);
-  }
-
-  Region after(const Region& tile) const {
-    if (tile.rows.size() == 0) return tile;
-    const Range strip = strip_of(tile);
-    if (tile.rows.end < strip.end) return tile_at(tile.rows.end, tile.columns.begin);
-    if (tile.columns.end < matrix_.columns) return tile_at(strip.begin, tile.columns.end);
-    return tile_at(strip.end, 0);
-  }
-
-  const Tensor& matrix_;
-  Range rows_;
-  Tensor scratch_;
-  Region next_;
-  Expansion expansion_;
-};
 
 // Adds the bias to finished sums, and writes them to their place in the output.
 void emit(const Matmul& op, const Tensor& sums, int64_t first_token, int64_t first_feature) {
@@ -150,9 +77,9 @@ void multiply_few(const Matmul& op, const Workers& workers) {
   copy_words(op.in, copy, stride);
 
   const int64_t depth = op.weight.columns;
-  // Very deep rows are expanded one at a time.
-  const bool fits = op.weight.slab_bytes == 0 || depth <= kExpandedElements / kDotRows;
-  const int64_t step = fits ? kDotRows : 1;
+  // Very deep rows are expanded fewer at a time.
+  int64_t step = kDotRows;
+  while (op.weight.slab_bytes != 0 && step * depth > kExpandedElements) step /= 2;
   const Loop loop{ceil_div(op.weight.rows, step), tile_bytes(op.weight, step, op.in.rows)};
   workers.run(loop, [&](Range tiles, float* memory) HWY_ATTR {
     auto& scratch = *reinterpret_cast<DotScratch*>(memory);

@@ -261,6 +261,7 @@ TEST(CompressedMatmul, GivesThePlainWeightsBits) {
   expect_plain_bits({3, 0}, {1, 30});
   expect_plain_bits({37, 131, Values::sparse}, {1, 5, 20, 21, 140, 520});
   expect_plain_bits({403, 2501}, {1, 3, 11, 40, 56, 88});
+  expect_plain_bits({7, 28'672}, {2});
   expect_plain_bits({7, kDeepestCompressed}, {2, 70});
 }
 
