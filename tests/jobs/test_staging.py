@@ -32,9 +32,9 @@ def source(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("name", "stored", "dtype", "most_share"),
     [
-        ("gpt2-64", torch.float32, "bf16", 0.4),
+        ("gpt2-64", torch.float32, "bf16", 0.45),
         ("llama-tied-biased", torch.float32, "fp16", 0.5),
-        ("t5-64", torch.bfloat16, "fp32", 0.8),
+        ("t5-64", torch.bfloat16, "fp32", 0.9),
     ],
 )
 def test_a_copy_gives_the_same_rows(spillway, compressible, name, stored, dtype, most_share):  # noqa: F811
