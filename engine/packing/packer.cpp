@@ -182,8 +182,6 @@ int64_t Packer::estimated_bytes() const {
   return total + total / kPageBytes * kChecksumBytes;
 }
 
-bool Packer::compresses() const { return std::ranges::any_of(items_, &Item::compressible); }
-
 void Packer::write(PackWriter& writer, const std::filesystem::path& scratch_folder,
                    std::string_view task, const PackControl& control) const {
   DownloadProgress progress{std::string(task), 0, source_bytes()};

@@ -29,8 +29,6 @@ class Packer {
   int64_t source_bytes() const;
   // Reads no weight, so those that it would compress are taken to be like a trained model's.
   int64_t estimated_bytes() const;
-  // Whether some bf16 matrix of the result is not compressed in the source.
-  bool compresses() const;
 
   // Writes all the tensors, in a few MiB of memory whatever their sizes. `scratch_folder` may get a
   // temporary copy of one. `task` is for the progress bar. Throws Stopped.

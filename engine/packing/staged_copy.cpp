@@ -162,7 +162,10 @@ bool StagedCopy::has_stripe(const fs::path& path) const {
   return std::ranges::count(stripes_, path) > 0;
 }
 
-void StagedCopy::remove() const {
+void StagedCopy::remove(const Model& opened) const {
+  struct stat status{};
+  fstat(opened.checkpoint().files().front().descriptor(), &status);
+  if (status.st_nlink == 0) return;
   for (const fs::path& stripe : stripes_) fs::remove(stripe);
 }
 

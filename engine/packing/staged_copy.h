@@ -31,8 +31,9 @@ class StagedCopy {
   void check_room() const;
 
   bool has_stripe(const std::filesystem::path& path) const;
-  // Jobs that have it open keep it.
-  void remove() const;
+  // Unless another job has removed the files that `opened` reads, and may have made new ones. Jobs
+  // that have them open keep them.
+  void remove(const Model& opened) const;
 
  private:
   void make() const;

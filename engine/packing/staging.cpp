@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> reasons_to_stage(const Model& source, DType dtype) {
+std::vector<std::string> reasons_to_stage(const Model& source, DType dtype, const Packer& packer) {
   // Less would not repay a second copy.
   constexpr double kMostShare = 0.9;
   std::vector<std::string> reasons;
@@ -19,7 +19,6 @@ std::vector<std::string> reasons_to_stage(const Model& source, DType dtype) {
       system.kind == FileSystem::Kind::remote) {
     reasons.push_back(fmt::format("are read over {}", system.name));
   }
-  const Packer packer(source, narrowing_for(source, dtype));
   if (source.weights().main_dtype() == DType::fp32 && dtype != DType::fp32) {
     reasons.push_back(fmt::format("are stored in fp32 but computed in {}", name_of(dtype)));
   } else if (packer.estimated_bytes() < kMostShare * packer.source_bytes()) {
@@ -40,7 +39,7 @@ void with_staged_model(const Model& source, DType dtype, std::span<const fs::pat
       return work(staged);
     } catch (const DamagedPack& damage) {
       if (!copy.has_stripe(damage.path)) throw;
-      copy.remove();
+      copy.remove(staged);
       if (remade) {
         fail(
             "{} was damaged as soon as it was written; check its disk, or change "
@@ -57,19 +56,16 @@ std::optional<Model> find_staged_model(const Model& source, DType dtype,
   return cache_dirs.empty() ? std::nullopt : StagedCopy(source, dtype, cache_dirs, {}).open();
 }
 
-int64_t staged_bytes(const Model& source, DType dtype) {
-  return Packer(source, narrowing_for(source, dtype)).estimated_bytes();
-}
-
 std::optional<std::string> staging_advice(const Model& source, DType dtype,
                                           std::span<const fs::path> cache_dirs) {
-  const std::string size = format_bytes(staged_bytes(source, dtype));
+  const Packer packer(source, narrowing_for(source, dtype));
+  const std::string size = format_bytes(packer.estimated_bytes());
   if (!cache_dirs.empty()) {
     if (find_staged_model(source, dtype, cache_dirs)) return std::nullopt;
     return fmt::format("The first run will stage the weights in weights.cache_dirs, in about {}.",
                        size);
   }
-  const std::vector<std::string> reasons = reasons_to_stage(source, dtype);
+  const std::vector<std::string> reasons = reasons_to_stage(source, dtype, packer);
   if (reasons.empty()) return std::nullopt;
   return fmt::format(
       "The weights {}, so they would be read faster from a copy in weights.cache_dirs, which needs "

@@ -24,9 +24,6 @@ void with_staged_model(const Model& source, DType dtype,
 std::optional<Model> find_staged_model(const Model& source, DType dtype,
                                        std::span<const std::filesystem::path> cache_dirs);
 
-// About how much room the copy takes, on all disks together.
-int64_t staged_bytes(const Model& source, DType dtype);
-
 // One sentence: with no cache_dirs, why staging would pay, if it would; with some, that the copy is
 // yet to be made, if it is. Both give its size.
 std::optional<std::string> staging_advice(const Model& source, DType dtype,
