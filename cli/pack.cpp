@@ -18,7 +18,7 @@ void check_arguments(const PackArguments& arguments) {
 }
 
 std::string describe(const PackResult& result, const std::string& out) {
-  const std::string sizes = fmt::format(
+  std::string sizes = fmt::format(
       "Packed {} of weights into {} ({:.1f}%) in {}", format_bytes(result.source_bytes),
       format_bytes(result.packed_bytes), 100.0 * result.packed_bytes / result.source_bytes, out);
   if (result.dtype == DType::bf16) return sizes;

@@ -173,8 +173,7 @@ void StagedCopy::make() const {
   for (const fs::path& path : stale_files()) fs::remove(path);
   check_room();
   const Packer packer(source_, narrow_to_);
-  std::vector<std::string> names;
-  for (const fs::path& folder : folders_) names.push_back(folder.string());
+  const std::vector<std::string> names(folders_.begin(), folders_.end());
   notice("staging the weights in {}; the copy takes about {}, and later runs find it there",
          fmt::join(names, " and "), format_bytes(packer.estimated_bytes()));
 
