@@ -12,6 +12,8 @@ from .job import Job, Json, RunFailed
 from .limits import evict, memory_limit
 from .sweep import Outcome
 
+LOG_CHARACTERS = 4000  # Of a failed run's last output.
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -35,7 +37,7 @@ ENGINES = {
     "accelerate": Engine(
         {
             "uniform": ["batch=64"],
-            "cpu": ["batch=32", "batch=48"],
+            "cpu": ["batch=24", "batch=32,lock=0"],
             "cuda": [
                 "batch=64,spare_mib=10240",
                 "batch=16,spare_mib=6144",
@@ -43,12 +45,12 @@ ENGINES = {
             ],
         },
         "accelerate_offload",
-        {"batch": 32, "spare_mib": 768, "kv_on_host": 0},
+        {"batch": 32, "spare_mib": 768, "lock": 1, "kv_on_host": 0},
     ),
     "llama.cpp": Engine(
-        {"uniform": ["slots=64"], "cpu": ["slots=96", "slots=48"]},
+        {"uniform": ["slots=64"], "cpu": ["slots=96", "slots=32,spare_mib=480"]},
         "llama",
-        {"slots": 64, "pass_tokens": 512, "flash_attention": 1},
+        {"slots": 64, "pass_tokens": 512, "flash_attention": 1, "lock": 1, "spare_mib": 576},
         "gguf",
     ),
     "deepspeed": Engine(
@@ -132,14 +134,17 @@ class Runner:
                 timeout=self.most_seconds,
                 env=os.environ | {"HF_HUB_OFFLINE": "1"},
             )
-        except subprocess.TimeoutExpired:
-            raise RunFailed(f"not done after {self.most_seconds:g} s; see --seconds") from None
+        except subprocess.TimeoutExpired as late:
+            log = (late.stderr or b"").decode(errors="replace")[-LOG_CHARACTERS:]
+            raise RunFailed(f"{log}\nnot done after {late.timeout:g} s; see --seconds") from None
         if done.returncode == -signal.SIGALRM:
             raise Abandoned
         if done.returncode == -signal.SIGKILL:
             raise RunFailed("killed, as happens at the memory limit")
         if done.returncode:
-            raise RunFailed(done.stderr.strip()[-4000:] or f"exit status {done.returncode}")
+            raise RunFailed(
+                done.stderr.strip()[-LOG_CHARACTERS:] or f"exit status {done.returncode}"
+            )
         return done.stdout
 
 

@@ -32,9 +32,14 @@ def device_map(job: Job, spare_mib: int) -> dict[str, str | int]:
 
 
 @contextmanager
-def load(job: Job, batch: int, spare_mib: int, kv_on_host: int) -> Iterator[Generate]:
+def load(job: Job, batch: int, spare_mib: int, lock: int, kv_on_host: int) -> Iterator[Generate]:
     limit_gpu_memory(job)
     model = AutoModelForCausalLM.from_pretrained(
         job.model, device_map=device_map(job, spare_mib), offload_folder=job.scratch
     )
+    # Weights that stay are views of the mapped file, which streaming would push out of memory.
+    # Copies save those reads, but leave less room for the batch.
+    for weight in model.parameters():
+        if lock and weight.is_cpu:
+            weight.data = weight.data.clone()
     yield generate_with(model, job, batch, kv_on_host)

@@ -3,6 +3,7 @@
 Unlike the server, this starts the longest rows first, and spends nothing on HTTP or samplers.
 """
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from typing import Any
 import llama_cpp
 import numpy
 
-from ..job import Job, Row
+from ..job import MIB, Job, Row
 from . import Generate
 
 VERSION = f"llama-cpp-python {llama_cpp.__version__}"
@@ -27,6 +28,18 @@ def check_vector_instructions() -> None:
     for flag, name in VECTOR_INSTRUCTIONS.items():
         if flag in flags and f" {name} = 1" not in built_with:
             raise SystemExit(f"this llama.cpp was built without {name}, which the CPU has")
+
+
+@contextmanager
+def locked(path: Path, size: int) -> Iterator[None]:
+    """Keeps the start of the file in memory, as `vmtouch -l` would.
+
+    The page cache evicts what the next pass needs first, so it saves no reads by itself.
+    """
+    pages = numpy.memmap(path, mode="r")[:size]
+    if ctypes.CDLL(None).mlock(ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(len(pages))):
+        raise SystemExit("mlock was refused; raise `ulimit -l`, or set lock=0")
+    yield
 
 
 @dataclass
@@ -101,12 +114,16 @@ class Batcher:
 
 
 @contextmanager
-def load(job: Job, slots: int, pass_tokens: int, flash_attention: int) -> Iterator[Generate]:
+def load(
+    job: Job, slots: int, pass_tokens: int, flash_attention: int, lock: int, spare_mib: int
+) -> Iterator[Generate]:
+    """With `lock`, all of the budget but `spare_mib` keeps weights."""
+    path = job.model / "model.gguf"
     llama_cpp.llama_backend_init()
     check_vector_instructions()
     loading = llama_cpp.llama_model_default_params()
     loading.load_mode = llama_cpp.LLAMA_LOAD_MODE_MMAP  # The only mode that can exceed memory.
-    model = llama_cpp.llama_model_load_from_file(bytes(job.model / "model.gguf"), loading)
+    model = llama_cpp.llama_model_load_from_file(bytes(path), loading)
     if not model:
         raise SystemExit(f"llama.cpp could not load {job.model}")
 
@@ -123,4 +140,5 @@ def load(job: Job, slots: int, pass_tokens: int, flash_attention: int) -> Iterat
     if not context:
         raise SystemExit("llama.cpp refused these options")
     vocabulary = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
-    yield Batcher(context, vocabulary, slots, llama_cpp.llama_n_ubatch(context)).generate
+    with locked(path, max(job.budget_bytes - spare_mib * MIB, 0) if lock else 0):
+        yield Batcher(context, vocabulary, slots, llama_cpp.llama_n_ubatch(context)).generate
