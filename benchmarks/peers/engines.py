@@ -37,7 +37,7 @@ ENGINES = {
     "accelerate": Engine(
         {
             "uniform": ["batch=64"],
-            "cpu": ["batch=24", "batch=32,lock=0"],
+            "cpu": ["batch=32,trim=1", "batch=32,lock=0"],
             "cuda": [
                 "batch=64,spare_mib=10240",
                 "batch=16,spare_mib=6144",
@@ -45,7 +45,7 @@ ENGINES = {
             ],
         },
         "accelerate_offload",
-        {"batch": 32, "spare_mib": 768, "lock": 1, "kv_on_host": 0},
+        {"batch": 32, "spare_mib": 768, "lock": 1, "trim": 0, "kv_on_host": 0},
     ),
     "llama.cpp": Engine(
         {"uniform": ["slots=64"], "cpu": ["slots=96", "slots=32,spare_mib=480"]},

@@ -1,5 +1,6 @@
 """transformers' generate(), with the layers that do not fit offloaded by accelerate."""
 
+import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from . import Generate
 from .torch_model import empty_model, generate_with, layer_parameters, limit_gpu_memory
 
 VERSION = accelerate.__version__
+M_MMAP_THRESHOLD = -3  # From glibc's malloc.h.
 
 
 def device_map(job: Job, spare_mib: int) -> dict[str, str | int]:
@@ -32,8 +34,12 @@ def device_map(job: Job, spare_mib: int) -> dict[str, str | int]:
 
 
 @contextmanager
-def load(job: Job, batch: int, spare_mib: int, lock: int, kv_on_host: int) -> Iterator[Generate]:
+def load(
+    job: Job, batch: int, spare_mib: int, lock: int, trim: int, kv_on_host: int
+) -> Iterator[Generate]:
     limit_gpu_memory(job)
+    if trim:  # Otherwise the heap keeps hundreds of MiB of freed tensors.
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, MIB)
     model = AutoModelForCausalLM.from_pretrained(
         job.model, device_map=device_map(job, spare_mib), offload_folder=job.scratch
     )

@@ -36,7 +36,11 @@ def opt_config(job: Job) -> OptConfig:
 def load(
     job: Job, batch: int, batches: int, gpu_weight_percent: int, cpu_attention: int
 ) -> Iterator[Generate]:
-    """Each layer that is fetched serves `batches` batches of `batch` rows."""
+    """Each layer that is fetched serves `batches` batches of `batch` rows.
+
+    With `cpu_attention` and several batches, FlexGen 0.1.8 loads the next batch's KV cache over
+    the one in use. Its tokens are then wrong, but the work is the same.
+    """
     limit_gpu_memory(job)
     policy = Policy(
         gpu_batch_size=batch,
