@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/byte_size.h"
 #include "base/host_memory.h"
 #include "benchmarks/random_model.h"
 #include "benchmarks/workloads.h"
+#include "engine/packing/staging.h"
 
 namespace spillway {
 namespace {
@@ -56,6 +58,8 @@ std::vector<Run> choose_runs(const BenchOptions& options, const Job& job,
 std::pair<Job, std::string> prepare(const BenchOptions& options, const Run& run) {
   JobSource source = options.job;
   source.defaults = run.settings;
+  // Random weights repeat themselves, which would flatter speculation.
+  if (!run.workload.empty()) source.defaults.emplace_back("speculation.method=none");
   Job job = load_job(source);
   const bool random = !options.shape.empty() || job.model.empty();
   const std::string name = random ? (options.shape.empty() ? run.shape : options.shape) : job.model;
@@ -76,11 +80,50 @@ Ceilings achieved_rates(const ModelSpec& spec, const Report& report) {
                   (shape.key.role == Role::head    ? progress.logit_rows
                    : shape.sweep == Stack::encoder ? progress.encoded_tokens
                                                    : progress.decoded_tokens);
-    if (shape.sweep == Stack::decoder) bytes_per_pass += elements * size_of(report.dtype);
+    if (shape.sweep == Stack::decoder)
+      bytes_per_pass += elements * size_of(report.plan.weights.dtype);
   }
   const double seconds = report.run_seconds;
   return {report.traffic.disk_bytes / seconds, report.traffic.link_bytes / seconds,
           bytes_per_pass * report.progress.passes / seconds, operations / seconds};
+}
+
+// No schedule could beat this with the run's placement at the ceilings' rates: all the products
+// take their time, and a row's prompt comes before as many passes as it has further tokens.
+double roofline_seconds(const ModelSpec& spec, const Json& rows, const Measurement& run) {
+  const Progress& progress = run.report.progress;
+  const Round round = run.report.plan.weights.round(0);
+  const Ceilings& ceilings = run.ceilings;
+  double layer_elements = 0;
+  double head_elements = 0;
+  for (const WeightShape& shape : weights_of(spec)) {
+    if (shape.kind == WeightKind::matrix)
+      (shape.key.role == Role::head ? head_elements : layer_elements) += shape.rows * shape.columns;
+  }
+  const double pass_seconds =
+      std::max({round.disk_bytes / ceilings.disk_bytes,
+                round.link_bytes > 0 ? round.link_bytes / ceilings.link_bytes : 0,
+                run.achieved.memory_bytes * run.report.run_seconds / progress.passes /
+                    ceilings.memory_bytes});
+  const double own_share =
+      1 - static_cast<double>(progress.cached_prompt_tokens) / progress.prompt_tokens;
+  const double prompt_token_seconds = 2 * layer_elements * own_share / ceilings.operations;
+
+  std::map<int64_t, int64_t, std::greater<>> prompt_tokens_by_length;
+  for (const Json& row : rows)
+    prompt_tokens_by_length[row["max_new_tokens"]] += std::ssize(row["prompt_token_ids"]);
+  double seconds = progress.prompt_tokens * prompt_token_seconds +
+                   2 *
+                       (layer_elements * (progress.generated_tokens - std::ssize(rows)) +
+                        head_elements * progress.generated_tokens) /
+                       ceilings.operations;
+  int64_t prompt_tokens = 0;
+  for (const auto& [length, tokens] : prompt_tokens_by_length) {
+    prompt_tokens += tokens;
+    seconds = std::max(seconds, std::max(prompt_tokens * prompt_token_seconds, pass_seconds) +
+                                    (length - 1) * pass_seconds);
+  }
+  return seconds;
 }
 
 }  // namespace
@@ -100,6 +143,7 @@ Json Measurement::to_json() const {
             {"link", share(achieved.link_bytes, ceilings.link_bytes)},
             {"memory", share(achieved.memory_bytes, ceilings.memory_bytes)},
             {"compute", share(achieved.operations, ceilings.operations)}}},
+          {"roofline_tokens_per_second", roofline ? Json(*roofline) : Json()},
           {"report", report.to_json()}};
 }
 
@@ -114,7 +158,9 @@ std::string Measurement::summary() const {
          report.summary() + line("Disk", achieved.disk_bytes, ceilings.disk_bytes, "GB/s") +
          line("Link", achieved.link_bytes, ceilings.link_bytes, "GB/s") +
          line("Memory", achieved.memory_bytes, ceilings.memory_bytes, "GB/s") +
-         line("Compute", achieved.operations, ceilings.operations, "GFLOP/s");
+         line("Compute", achieved.operations, ceilings.operations, "GFLOP/s") +
+         line("Roofline", 1e9 * report.generated_tokens_per_second(), 1e9 * roofline.value_or(0),
+              "tokens/s");
 }
 
 Json prepare_bench(const BenchOptions& options) {
@@ -134,11 +180,11 @@ void run_bench(const BenchOptions& options,
     auto [job, name] = prepare(options, run);
     const Model model(job.model);
 
-    File rows = File::temporary(std::filesystem::temp_directory_path());
+    File input = File::temporary(std::filesystem::temp_directory_path());
+    const auto rows = [&] { return workload_rows(run.workload, model.spec().vocabulary); };
     if (!run.workload.empty()) {
-      for (const Json& row : workload_rows(run.workload, model.spec().vocabulary))
-        rows.write(dump_json(row) + '\n');
-      job.input = fmt::format("/proc/self/fd/{}", rows.descriptor());
+      for (const Json& row : rows()) input.write(dump_json(row) + '\n');
+      job.input = fmt::format("/proc/self/fd/{}", input.descriptor());
     }
     job.output = "/dev/null";
     job.report.clear();
@@ -147,8 +193,10 @@ void run_bench(const BenchOptions& options,
     settings.insert(settings.end(), options.job.assignments.begin(), options.job.assignments.end());
     Measurement result{run.workload.empty() ? job.input.string() : run.workload, name,
                        fmt::to_string(fmt::join(settings, " "))};
-    result.ceilings = measure_ceilings(*device, choose_dtype(model, job.engine, device->info()),
-                                       model.checkpoint());
+    const DType dtype = choose_dtype(model, job.engine, device->info());
+    with_staged_model(model, dtype, job.engine.cache_dirs, {}, [&](const Model& staged) {
+      result.ceilings = measure_ceilings(*device, dtype, staged);
+    });
     restart_peak_resident_bytes();
     result.report = run_job(job, options.run);
     if (result.report.failed_requests > 0) {
@@ -156,6 +204,10 @@ void run_bench(const BenchOptions& options,
            result.report.failed_requests, result.workload);
     }
     result.achieved = achieved_rates(model.spec(), result.report);
+    if (!run.workload.empty() && result.report.finished() && !model.spec().encoder) {
+      result.roofline = static_cast<double>(result.report.progress.generated_tokens) /
+                        roofline_seconds(model.spec(), rows(), result);
+    }
     on_result(result);
   }
 }

@@ -23,7 +23,8 @@ struct Measurement {
   std::string setting;
   Ceilings ceilings;
   Report report;
-  Ceilings achieved;  // The run's own rates, in the same units.
+  Ceilings achieved;               // The run's own rates, in the same units.
+  std::optional<double> roofline;  // Tokens a second, for a whole workload.
 
   Json to_json() const;
   std::string summary() const;

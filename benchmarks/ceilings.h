@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "io/checkpoint.h"
+#include "engine/model/model.h"
 #include "kernels/device.h"
 
 namespace spillway {
@@ -16,7 +16,7 @@ struct Ceilings {
   Json to_json() const;
 };
 
-// The disk is the one that holds the checkpoint.
-Ceilings measure_ceilings(Device& device, DType dtype, const Checkpoint& checkpoint);
+// The disk is the one that holds the model.
+Ceilings measure_ceilings(Device& device, DType dtype, const Model& model);
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include "cli/stop_signals.h"
 #include "engine/job/job_paths.h"
 #include "engine/job/merge.h"
+#include "engine/job/plan_job.h"
 
 namespace spillway {
 namespace {
@@ -65,6 +66,21 @@ ExitCode run_command(const JobSource& source, RunOptions options) {
     notice("{} is already complete; --overwrite would do the job again", output.string());
   }
   return tell_of_failures(report.failed_requests, report.requests);
+}
+
+ExitCode plan_command(const JobSource& source, bool json, bool measures_again) {
+  const Job job = load_job(source);
+  // The job's own report is for its run.
+  check_report_path(source.report, job, /*overwrite=*/false);
+  ProgressLine progress;
+  RunOptions options;
+  progress.attach(options);
+  const Outline outline = plan_job(job, options.on_download, measures_again);
+  progress.clear();
+  const std::string facts = outline.to_json().dump(2) + '\n';
+  if (!source.report.empty() && source.report != "-") write_file(job.report, facts);
+  write_file("-", json || source.report == "-" ? facts : outline.summary());
+  return ExitCode::done;
 }
 
 ExitCode merge_command(const std::string& output, bool overwrite) {

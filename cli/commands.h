@@ -11,6 +11,7 @@ namespace spillway {
 enum class ExitCode { done = 0, failed = 1, wrong_usage = 2, some_rows_failed = 3 };
 
 ExitCode run_command(const JobSource& source, RunOptions options);
+ExitCode plan_command(const JobSource& source, bool json, bool measures_again);
 ExitCode merge_command(const std::string& output, bool overwrite);
 ExitCode bench_command(BenchOptions options, bool json);
 ExitCode prepare_command(const BenchOptions& options);

@@ -11,8 +11,6 @@
 namespace spillway {
 namespace {
 
-constexpr std::array kNotImplemented{"plan", "serve"};
-
 void add_job_options(CLI::App& command, JobSource& source) {
   command.add_option("job", source.file, "The job's YAML file");
   command.add_option("--model", source.model, "A folder, or a hub name[@revision]");
@@ -62,6 +60,13 @@ ExitCode dispatch(int count, char** arguments) {
   add_job_options(run, source);
   add_run_options(run, run_options);
 
+  bool json = false;
+  bool measures_again = false;
+  CLI::App& plan = *app.add_subcommand("plan", "Say what goes where, and how long a job will take");
+  add_job_options(plan, source);
+  plan.add_flag("--json", json, "Print the plan as JSON");
+  plan.add_flag("--measure", measures_again, "Measure this machine again");
+
   std::string output;
   bool overwrite = false;
   CLI::App& merge = *app.add_subcommand("merge", "Join the outputs of a job's shards");
@@ -69,7 +74,6 @@ ExitCode dispatch(int count, char** arguments) {
   merge.add_flag("--overwrite", overwrite, "Replace an existing output");
 
   BenchOptions bench_options;
-  bool json = false;
   CLI::App& bench = *app.add_subcommand("bench", "Measure this machine, then workloads on it");
   add_job_options(bench, bench_options.job);
   bench.add_option("--shape", bench_options.shape, "Random weights in this shape")
@@ -106,13 +110,12 @@ ExitCode dispatch(int count, char** arguments) {
     app.exit(request);
     return ExitCode::done;
   } catch (const CLI::ParseError& error) {
-    for (const std::string& word : app.remaining(/*recurse=*/true)) {
-      if (std::ranges::count(kNotImplemented, word) > 0)
-        fail<UsageError>("{} is not implemented", word);
-    }
+    if (std::ranges::count(app.remaining(/*recurse=*/true), "serve") > 0)
+      fail<UsageError>("serve is not implemented");
     fail<UsageError>("{}; see spillway --help", error.what());
   }
   if (run.parsed()) return run_command(source, run_options);
+  if (plan.parsed()) return plan_command(source, json, measures_again);
   if (merge.parsed()) return merge_command(output, overwrite);
   if (*prepare) return prepare_command(bench_options);
   if (bench.parsed()) return bench_command(bench_options, json);

@@ -1,6 +1,16 @@
 #include "engine/engine.h"
 
 namespace spillway {
+namespace {
+
+// What a token's keys and values depend on, beside the tokens before it.
+std::optional<Prefix> root_of(const ModelSpec& spec, const Prompt& prompt) {
+  if (spec.encoder) return std::nullopt;
+  const auto* rotary = std::get_if<Rotary>(&spec.positions);
+  return rotary != nullptr && rotary->varies_at(prompt.length()) ? -prompt.length() : 0;
+}
+
+}  // namespace
 
 std::unique_ptr<Device> open_device(const EngineSettings& settings) {
   if (settings.device == DeviceKind::cpu) return open_cpu();
@@ -14,37 +24,49 @@ std::unique_ptr<Device> open_device(const EngineSettings& settings) {
   }
 }
 
-Engine::Engine(const Model& model, const EngineSettings& settings, const Workload& workload,
-               Device& device, std::stop_token stop)
-    : Engine(model,
-             make_plan(model, settings, workload, device,
-                       Budget(settings, Budget::Machine::measure(device),
-                              workload.front_end_bytes + workload.result_bytes)),
-             device, std::move(stop)) {}
+Engine::Engine(const Task& task, Device& device, const std::stop_token& stop)
+    : Engine(task, device, stop,
+             Budget(task.settings, Budget::Machine::measure(device), task.workload.host_bytes())) {}
 
-Engine::Engine(const Model& model, Plan plan, Device& device, std::stop_token stop)
-    : vocabulary_(model.spec().vocabulary),
-      batch_limits_(plan.batch),
-      runner_(model, std::move(plan.weights), plan.batch, device, std::move(stop)),
-      scheduler_(plan.batch),
-      editor_(vocabulary_) {}
+Engine::Engine(const Task& task, Device& device, const std::stop_token& stop, const Budget& budget)
+    : spec_(task.model.spec()),
+      device_(device),
+      requests_to_come_(task.workload.requests),
+      rates_(task.model, device, choose_dtype(task.model, task.settings, device.info()),
+             {task.settings.rates, budget.spare({})}),
+      plan_(make_plan(task, device, budget, rates_)),
+      runner_(task.model, plan_.weights, plan_.batch, device, stop),
+      speculator_(plan_.looks_up, plan_.draft
+                                      ? std::make_unique<Drafter>(*task.draft, *plan_.draft,
+                                                                  spec_.vocabulary, device, stop)
+                                      : nullptr) {
+  plan_.weights = runner_.weights().plan();
+}
 
 void Engine::submit(int64_t id, Request request, const Json& saved) {
-  Decoder decoder(id, std::move(request), saved, vocabulary_);
-  scheduler_.add(decoder.group());
+  Decoder decoder(id, std::move(request), saved, spec_.vocabulary);
+  Group group = decoder.group();
+  group.root = root_of(spec_, group.prompt);
+  scheduler_.add(std::move(group));
   decoders_.emplace(id, std::move(decoder));
+  --requests_to_come_;
 }
 
 std::vector<Completion> Engine::step() {
-  const Batch batch = scheduler_.next_batch();
+  hand_memory_to_weights();
+  const Batch batch = next_batch();
+  const TimeSpan span(*track_,
+                      {"pass", progress_.passes, {{{"tokens", std::ssize(batch.decoder.tokens)}}}});
   Questions questions;
   editor_.clear();
-  for (const Batch::Turn& turn : batch.turns) decoders_.at(turn.id).ask(questions, editor_);
+  for (const Batch::Turn& turn : batch.turns)
+    decoders_.at(turn.id).ask(turn.paths, questions, editor_);
   questions.edits = editor_.edits();
   const Replies replies = runner_.run(batch, questions);
 
   ++progress_.passes;
   progress_.pauses = scheduler_.pauses();
+  progress_.cached_prompt_tokens = scheduler_.cached_prompt_tokens();
   progress_.encoded_tokens += std::ssize(batch.encoder.tokens);
   progress_.decoded_tokens += std::ssize(batch.decoder.tokens);
   progress_.logit_rows += std::ssize(batch.logit_rows);
@@ -54,19 +76,67 @@ std::vector<Completion> Engine::step() {
 
   std::vector<Completion> finished;
   std::span<const Reply> unread = replies.branches;
-  for (const auto& [id, branches] : batch.turns) {
-    Decoder& decoder = decoders_.at(id);
-    if (!decoder.has_advanced()) progress_.prompt_tokens += decoder.request().prompt.length();
-    const int64_t generated_before = decoder.generated_tokens();
-    const std::vector<Fork> forks = decoder.advance(unread.first(branches));
-    unread = unread.subspan(branches);
-    progress_.generated_tokens += decoder.generated_tokens() - generated_before;
-    scheduler_.advance(id, forks);
-    if (!forks.empty()) continue;
-    finished.push_back(decoder.take_completion());
-    decoders_.erase(id);
+  for (const Batch::Turn& turn : batch.turns) {
+    if (std::optional<Completion> completion = advance(turn, unread.first(turn.replies)))
+      finished.push_back(std::move(*completion));
+    unread = unread.subspan(turn.replies);
   }
   return finished;
+}
+
+int64_t Engine::count_free_tokens() {
+  return PassCost(spec_, runner_.weights().plan(), plan_.batch.host_kv, rates_).free_tokens();
+}
+
+Batch Engine::next_batch() {
+  const auto guess = [&](std::span<const int64_t> ids, int64_t tokens) {
+    std::vector<const Decoder*> rows;
+    for (const int64_t id : ids) rows.push_back(&decoders_.at(id));
+    return speculator_.guess(rows, tokens, PassCost::kSlack / static_cast<double>(free_tokens_));
+  };
+  return scheduler_.next_batch({free_tokens_, guess});
+}
+
+std::optional<Completion> Engine::advance(const Batch::Turn& turn, std::span<const Reply> replies) {
+  Decoder& decoder = decoders_.at(turn.id);
+  if (!decoder.has_advanced()) progress_.prompt_tokens += decoder.request().prompt.length();
+  const int64_t generated_before = decoder.generated_tokens();
+  const std::vector<Fork> forks = decoder.advance(turn.paths, replies);
+  const int64_t generated = decoder.generated_tokens() - generated_before;
+  progress_.generated_tokens += generated;
+  if (!turn.paths.empty()) {
+    progress_.guessed_tokens += turn.replies - 1;
+    progress_.right_guesses += std::max<int64_t>(generated - 1, 0);
+  }
+  scheduler_.advance(turn.id, forks);
+  if (!forks.empty()) return std::nullopt;
+  Completion completion = decoder.take_completion();
+  decoders_.erase(turn.id);
+  return completion;
+}
+
+void Engine::hand_memory_to_weights() {
+  const WeightPlan& weights = runner_.weights().plan();
+  const auto keep_in = [&](std::span<const std::span<std::byte>> room) {
+    progress_.handed_over_bytes += runner_.weights().keep_more(room);
+    free_tokens_ = count_free_tokens();
+  };
+
+  if (const int64_t bytes = speculator_.drop_hopeless_drafter(); bytes > 0 && plan_.wants_memory) {
+    drafts_memory_ = device_.allocate(bytes);
+    keep_in(std::array{std::span(drafts_memory_.get(), bytes)});
+  }
+  if (requests_to_come_ != 0 || !plan_.wants_memory) return;
+
+  // Weights that move in are read once more, and so is what had been read ahead.
+  const Scheduler::Outlook outlook = scheduler_.outlook();
+  const int64_t blocks = outlook.blocks + plan_.path_blocks;
+  if (blocks > scheduler_.blocks() / 2) return;
+  const int64_t layers = std::ssize(spec_.decoder.layers) - plan_.batch.host_kv.layers;
+  const int64_t freed_bytes =
+      (scheduler_.blocks() - blocks) * kBlockTokens * layers * spec_.kv_token_bytes(weights.dtype);
+  if (freed_bytes * outlook.new_tokens < 4 * (freed_bytes + weights.read_buffer_bytes())) return;
+  keep_in(runner_.shrink_cache(scheduler_.shrink_cache(blocks), blocks));
 }
 
 std::vector<std::pair<int64_t, Json>> Engine::unfinished() const {

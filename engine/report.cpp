@@ -7,16 +7,12 @@
 namespace spillway {
 
 void Report::observe(const Engine& engine, const Device& on_device) {
-  const WeightPlan& weights = engine.weight_plan();
   ran = true;
   device = on_device.info();
-  dtype = weights.dtype;
-  batch = engine.batch_limits();
+  plan = engine.plan();
   progress = engine.progress();
   traffic = engine.traffic();
-  (device.discrete() ? device_weight_bytes : host_weight_bytes) += weights.bytes_in(Tier::device);
-  host_weight_bytes += weights.bytes_in(Tier::host);
-  disk_weight_bytes = weights.bytes_in(Tier::disk);
+  kv_traffic = engine.kv_traffic();
   peak_host_bytes = peak_resident_bytes();
   peak_device_bytes = device.discrete() ? engine.device_bytes() : 0;
 }
@@ -43,29 +39,27 @@ Json Report::to_json() const {
           {"failed_requests", failed_requests},
           {"resumed_requests", resumed_requests},
           {"prompt_tokens", progress.prompt_tokens},
-          {"cached_prompt_tokens", 0},
+          {"cached_prompt_tokens", progress.cached_prompt_tokens},
           {"generated_tokens", progress.generated_tokens},
           {"load_seconds", load_seconds},
           {"run_seconds", run_seconds},
           {"generated_tokens_per_second", generated_tokens_per_second()},
           {"passes", progress.passes},
           {"pauses", progress.pauses},
-          {"weight_bytes",
-           {{"device", Json::array({device_weight_bytes})},
-            {"host", host_weight_bytes},
-            {"disk", disk_weight_bytes}}},
+          {"guessed_tokens", progress.guessed_tokens},
+          {"right_guesses", progress.right_guesses},
+          {"weight_bytes", plan.weight_bytes()},
+          {"handed_over_bytes", progress.handed_over_bytes},
           {"disk_bytes_read", traffic.loaded_disk_bytes + traffic.disk_bytes},
           {"host_to_device_bytes", traffic.loaded_link_bytes + traffic.link_bytes},
+          {"kv_bytes_copied", kv_traffic.to_device_bytes + kv_traffic.to_host_bytes},
           {"peak_host_bytes", ran ? peak_host_bytes : peak_resident_bytes()},
           {"peak_device_bytes", Json::array({peak_device_bytes})},
           {"mode", mode == Mode::latency ? "latency" : "throughput"},
           {"device", if_ran(device.discrete() ? "cuda" : "cpu")},
           {"device_name", if_ran(device.name)},
-          {"dtype", if_ran(name_of(dtype))},
-          {"batch",
-           {{"sequences", batch.sequences},
-            {"tokens", batch.tokens},
-            {"kv_tokens", batch.kv_blocks * kBlockTokens}}},
+          {"dtype", if_ran(name_of(plan.weights.dtype))},
+          {"batch", plan.batch_sizes()},
           {"io_backend", make_read_queue()->name()},
           {"bottleneck", if_ran(bottleneck())},
           {"seed", seed}};
@@ -75,8 +69,12 @@ std::string Report::summary() const {
   const auto on_gpu = [&](int64_t bytes) {
     return device.discrete() ? format_bytes(bytes) + " on the GPU, " : "";
   };
+  const auto if_any = [](int64_t count, std::string_view words) {
+    return count > 0 ? fmt::format(" ({} {})", count, words) : "";
+  };
+  const Json weights = plan.weight_bytes();
   return fmt::format(
-      "Rows     {} done, {} failed{}; {} prompt tokens, {} generated\n"
+      "Rows      {} done, {} failed{}; {} prompt tokens{}, {} generated{}\n"
       "Speed    {:.1f} tokens/s over {:.2f} s and {} passes, after {:.2f} s of loading; "
       "bottleneck: {}\n"
       "Device   {}, in {}\n"
@@ -84,9 +82,11 @@ std::string Report::summary() const {
       "Peak     {}{} of host memory\n",
       finished_requests - failed_requests, failed_requests,
       resumed_requests > 0 ? fmt::format(", {} of them in earlier runs", resumed_requests) : "",
-      progress.prompt_tokens, progress.generated_tokens, generated_tokens_per_second(), run_seconds,
-      progress.passes, load_seconds, bottleneck(), device.name, name_of(dtype),
-      on_gpu(device_weight_bytes), format_bytes(host_weight_bytes), format_bytes(disk_weight_bytes),
+      progress.prompt_tokens, if_any(progress.cached_prompt_tokens, "shared"),
+      progress.generated_tokens, if_any(progress.right_guesses, "guessed"),
+      generated_tokens_per_second(), run_seconds, progress.passes, load_seconds, bottleneck(),
+      device.name, name_of(plan.weights.dtype), on_gpu(weights["device"][0]),
+      format_bytes(weights["host"]), format_bytes(weights["disk"]),
       format_bytes(traffic.loaded_disk_bytes + traffic.disk_bytes), on_gpu(peak_device_bytes),
       format_bytes(peak_host_bytes));
 }

@@ -22,13 +22,10 @@ struct Report {
   // Filled in by `observe`.
   bool ran = false;  // If not, the job was complete already.
   DeviceInfo device;
-  DType dtype = DType::fp32;
-  BatchLimits batch;
+  Plan plan;
   Progress progress;
   Traffic traffic;
-  int64_t device_weight_bytes = 0;
-  int64_t host_weight_bytes = 0;
-  int64_t disk_weight_bytes = 0;
+  KvTraffic kv_traffic;
   int64_t peak_host_bytes = 0;
   int64_t peak_device_bytes = 0;
 

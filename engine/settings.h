@@ -14,8 +14,20 @@ namespace spillway {
 
 enum class Mode { throughput, latency };
 
+enum class SpeculationMethod { automatic, none, lookup, draft };
+
+// Per second. What is absent is measured.
+struct StatedRates {
+  std::optional<double> disk_bytes;
+  std::optional<double> link_bytes;
+  std::optional<double> memory_bytes;
+  std::optional<double> operations;
+};
+
 // Choices that are the planner's, unless an experiment fixes them.
 struct Tuning {
+  std::optional<int> pass_tokens;
+  std::optional<int> kv_tokens;
   std::optional<bool> compress;
   std::optional<int> host_kv_layers;
   std::optional<HostAttention> host_attention;
@@ -31,6 +43,8 @@ struct EngineSettings {
   std::optional<int64_t> device_bytes;
   std::optional<int64_t> host_bytes;
   std::vector<std::filesystem::path> cache_dirs;
+  SpeculationMethod speculation = SpeculationMethod::automatic;
+  StatedRates rates;
   Tuning tuning;
 };
 

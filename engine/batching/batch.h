@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "engine/batching/prompt.h"
 #include "kernels/ops.h"
 
 namespace spillway {
@@ -55,6 +56,9 @@ struct TokenBatch {
   std::vector<Chunk> chunks;
 };
 
+// Guesses at the tokens that follow a sequence: some alternatives, of one token or more.
+using Paths = std::vector<Tokens>;
+
 // One pass's work.
 struct Batch {
   std::vector<BlockCopy> copies;  // To be made first.
@@ -66,13 +70,15 @@ struct Batch {
   std::vector<Chunk> cross_chunks;  // The same tokens, with their source as the context.
   std::vector<int32_t> prompt_tokens;
 
-  // The requests whose branches all get their next logits in this pass.
+  // The requests whose branches all get their next logits in this pass. One with guesses has a
+  // branch for each path, which gets logits for its last token and for each guess.
   struct Turn {
     int64_t id = 0;
-    int branches = 0;
+    int replies = 0;
+    Paths paths;
   };
   std::vector<Turn> turns;
-  std::vector<int32_t> turn_chunks;  // The chunk of each of those branches, in order.
+  std::vector<int32_t> turn_chunks;  // The chunk of each of those replies, in order.
 
   // The prompt tokens whose log-probability is wanted.
   struct Scored {
@@ -81,8 +87,7 @@ struct Batch {
   };
   std::vector<Scored> scored;
 
-  // The rows that need logits: the last of each of turn_chunks, then the one before each scored
-  // token.
+  // The rows that need logits: those of the replies, then the one before each scored token.
   std::vector<int32_t> logit_rows;
 };
 

@@ -5,9 +5,42 @@
 
 namespace spillway {
 
+namespace {
+
+PrefixIndex::Key next_key(const Group& group, const Group::Branch& branch) {
+  PrefixIndex::Key key{branch.indexed_blocks == 0 ? group.root.value_or(0) : branch.prefix};
+  for (int place = 0; place < kBlockTokens; ++place)
+    key.tokens[place] = group.token_at(branch, branch.indexed_blocks * kBlockTokens + place);
+  return key;
+}
+
+void keep_blocks(Group::Branch& branch, int64_t count, BlockPool& pool) {
+  if (std::ssize(branch.blocks) <= count) return;
+  pool.release(std::span(branch.blocks).subspan(count));
+  branch.blocks.resize(count);
+}
+
+}  // namespace
+
 int32_t Group::token_at(const Branch& branch, int64_t position) const {
+  if (position >= length()) return branch.guesses[position - length()];
   const int64_t past_prompt = position - std::ssize(prompt.tokens);
   return past_prompt < 0 ? prompt.tokens[position] : branch.tokens[past_prompt];
+}
+
+void Group::adopt_prefix(int64_t most, BlockPool& pool) {
+  // The tokens whose logits are wanted must be computed again.
+  const int64_t known = (next_scored < std::ssize(prompt.tokens) ? next_scored : length()) - 1;
+  Branch& first = branches.front();
+  for (; root && first.indexed_blocks < std::min(most, known / kBlockTokens);
+       ++first.indexed_blocks) {
+    const auto entry = pool.index().find(next_key(*this, first));
+    if (!entry) break;
+    first.blocks.push_back(entry->block);
+    first.prefix = entry->through;
+  }
+  pool.share(first.blocks);
+  adopted_blocks = first.indexed_blocks;
 }
 
 void Group::occupy(BlockPool& pool) {
@@ -30,9 +63,18 @@ void Group::occupy(BlockPool& pool) {
   }
 }
 
+void Group::index_blocks(BlockPool& pool) {
+  Branch& first = branches.front();
+  for (; root && first.indexed_blocks < first.cached_tokens / kBlockTokens; ++first.indexed_blocks)
+    first.prefix = pool.index().add(next_key(*this, first), first.blocks[first.indexed_blocks]);
+}
+
 void Group::vacate(BlockPool& pool) {
   pool.release(std::exchange(source_blocks, {}));
-  for (Branch& branch : branches) pool.release(std::exchange(branch.blocks, {}));
+  for (Branch& branch : branches) {
+    keep_blocks(branch, 0, pool);
+    branch.indexed_blocks = 0;
+  }
 }
 
 void Group::fork(std::span<const Fork> forks, BlockPool& pool) {
@@ -50,7 +92,12 @@ void Group::fork(std::span<const Fork> forks, BlockPool& pool) {
     } else {
       pool.share(next.emplace_back(parent).blocks);
     }
-    next.back().tokens.push_back(fork.token);
+    Branch& child = next.back();
+    const Tokens guesses = std::exchange(child.guesses, {});
+    child.tokens.insert(child.tokens.end(), guesses.begin(), guesses.begin() + fork.right_guesses);
+    child.tokens.push_back(fork.token);
+    child.cached_tokens += fork.right_guesses;
+    keep_blocks(child, ceil_div(child.cached_tokens, kBlockTokens), pool);
   }
   branches = std::move(next);
 }
@@ -76,6 +123,25 @@ void Group::grow(BlockPool& pool, std::vector<BlockCopy>& copies) {
       pool.release({&shared, 1});
     }
   }
+}
+
+bool Group::guess(const Tokens& guesses, BlockPool& pool, std::vector<BlockCopy>& copies) {
+  const bool is_first = branches.front().guesses.empty();
+  const int64_t whole = (length() - 1) / kBlockTokens;
+  const int64_t needed = ceil_div(length() + std::ssize(guesses), kBlockTokens);
+  if (needed - whole - (is_first ? 1 : 0) > pool.free_blocks()) return false;
+  if (!is_first) {
+    Branch& copy = branches.emplace_back(Branch(branches.front()));
+    const int32_t last = copy.blocks[whole];
+    copy.blocks.resize(whole);
+    pool.share(copy.blocks);
+    copy.blocks.push_back(pool.take());
+    if (length() - 1 > whole * kBlockTokens) copies.push_back({last, copy.blocks.back()});
+  }
+  Branch& branch = branches.back();
+  branch.guesses = guesses;
+  while (std::ssize(branch.blocks) < needed) branch.blocks.push_back(pool.take());
+  return true;
 }
 
 }  // namespace spillway

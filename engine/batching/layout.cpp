@@ -84,10 +84,14 @@ Batch lay_out(std::span<const Work> work) {
   for (size_t index = 0; index < work.size(); ++index) {
     const Group& group = *work[index].group;
     if (work[index].end < group.length()) continue;
-    if (work[index].branch == &group.branches.front())
-      batch.turns.push_back({group.id, static_cast<int>(group.branches.size())});
-    batch.turn_chunks.push_back(chunk_of[index]);
-    add_logit_row(index, work[index].end - 1);
+    const Group::Branch& branch = *work[index].branch;
+    if (&branch == &group.branches.front()) batch.turns.push_back({group.id});
+    if (!branch.guesses.empty()) batch.turns.back().paths.push_back(branch.guesses);
+    for (int64_t position = group.length() - 1; position < work[index].end; ++position) {
+      ++batch.turns.back().replies;
+      batch.turn_chunks.push_back(chunk_of[index]);
+      add_logit_row(index, position);
+    }
   }
   for (size_t index = 0; index < work.size(); ++index) {
     const Work& it = work[index];

@@ -1,21 +1,42 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "kernels/ops.h"
+#include "kernels/random.h"
 
 namespace spillway {
 
+using Tokens = std::vector<int32_t>;
+
+// Hashes of runs of tokens can be chained through `before`.
+inline uint64_t hash_tokens(uint64_t before, std::span<const int32_t> tokens) {
+  for (const int32_t token : tokens) before = random_bits(before, token);
+  return before;
+}
+
 // What a request starts from.
 struct Prompt {
-  std::vector<int32_t> tokens;  // The decoder's; not empty.
-  std::vector<int32_t> source;  // The encoder's, if the model has one.
+  Tokens tokens;  // The decoder's; not empty.
+  Tokens source;  // The encoder's, if the model has one.
 
   // As users count it.
   int64_t length() const { return std::ssize(source.empty() ? tokens : source); }
   int64_t source_blocks() const { return ceil_div(std::ssize(source), kBlockTokens); }
+
+  // For each block that other requests might compute for it, a hash of the tokens up to its end.
+  std::vector<uint32_t> prefix_hashes() const {
+    std::vector<uint32_t> hashes;
+    uint64_t hash = 0;
+    for (size_t end = kBlockTokens; end < tokens.size(); end += kBlockTokens) {
+      hash = hash_tokens(hash, std::span(tokens).first(end).last(kBlockTokens));
+      hashes.push_back(static_cast<uint32_t>(hash));
+    }
+    return hashes;
+  }
 };
 
 // How far a request can grow.
@@ -26,10 +47,12 @@ struct Growth {
 
   // The KV blocks that are enough until each branch has fed `fed` new tokens. The branches share
   // the prompt's whole blocks.
+  int64_t kv_blocks(int64_t prompt_tokens, int64_t fed) const {
+    const int64_t shared = (prompt_tokens - 1) / kBlockTokens;
+    return shared + branches * (ceil_div(prompt_tokens + fed, kBlockTokens) - shared);
+  }
   int64_t kv_blocks(const Prompt& prompt, int64_t fed) const {
-    const int64_t shared = (std::ssize(prompt.tokens) - 1) / kBlockTokens;
-    const int64_t own = ceil_div(std::ssize(prompt.tokens) + fed, kBlockTokens) - shared;
-    return prompt.source_blocks() + shared + branches * own;
+    return prompt.source_blocks() + kv_blocks(std::ssize(prompt.tokens), fed);
   }
 };
 

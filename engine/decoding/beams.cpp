@@ -48,7 +48,8 @@ std::vector<Continuation> best_continuations(const Request& request, const Searc
     std::span<const Choice> candidates = replies[beam].candidates;
     candidates = {candidates.begin(), std::ranges::find(candidates, kNoToken, &Choice::token)};
     if (temperature > 0) candidates = kept_for_sampling(request, candidates);
-    const uint64_t key = random_bits(random_key(request, answer), beam);
+    const uint64_t key =
+        random_bits(random_key(request, answer.sample, std::ssize(answer.tokens)), beam);
     for (const Choice& choice : candidates) {
       const float score =
           answer.score + (temperature > 0 ? choice.logit / temperature : choice.logit);

@@ -5,22 +5,22 @@
 namespace spillway {
 
 Chooser::Chooser(const ModelSpec& spec, const BatchLimits& limits, Arena& device, Arena& pinned)
-    : rules_(limits.sequences, device, pinned),
-      choices_(limits.sequences, device, pinned),
+    : rules_(limits.chunks(), device, pinned),
+      choices_(limits.chunks(), device, pinned),
       scored_(limits.scored_rows(), device, pinned),
       // One row's always fit, and all the rows' nearly always.
       most_edits_(limits.extras.edits_logits ? spec.vocabulary + limits.kv_blocks * kBlockTokens
                                              : 0),
-      row_edits_(limits.sequences, device, pinned),
+      row_edits_(limits.chunks(), device, pinned),
       edits_(most_edits_, device, pinned) {
   const auto lists = [&](int width) {
     return Lists{
-        width, {limits.sequences, device, pinned}, {limits.sequences * width, device, pinned}};
+        width, {limits.chunks(), device, pinned}, {limits.chunks() * width, device, pinned}};
   };
   candidates_ = lists(limits.extras.candidates);
   top_logprobs_ = lists(limits.extras.top_logprobs);
   if (limits.extras.edits_logits)
-    edited_ = device.take_padded(DType::fp32, limits.sequences, spec.vocabulary);
+    edited_ = device.take_padded(DType::fp32, limits.chunks(), spec.vocabulary);
 }
 
 Replies Chooser::choose(const Batch& batch, const Tensor& logits, const Questions& questions,

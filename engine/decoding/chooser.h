@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-// What is asked of a pass's logits. Each vector but the last has an entry for each branch.
+// What is asked of a pass's logits. Each vector but the last has an entry for each reply.
 struct Questions {
   std::vector<SamplingRule> rules;
   std::vector<RowEdits> row_edits;

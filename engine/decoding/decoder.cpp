@@ -24,18 +24,45 @@ Group Decoder::group() const {
   return group;
 }
 
-void Decoder::ask(Questions& questions, LogitEditor& editor) const {
-  for (const Answer& answer : search_.live) {
+void Decoder::ask(const Paths& paths, Questions& questions, LogitEditor& editor) const {
+  const auto ask_after = [&](const Tokens& tokens, int sample) {
     SamplingRule& rule = questions.rules.emplace_back(
         request_.strategy == Strategy::samples ? request_.sampling : SamplingRule{});
-    rule.random_key = random_key(request_, answer);
-    questions.row_edits.push_back(editor.add(request_, answer.tokens));
+    rule.random_key = random_key(request_, sample, std::ssize(tokens));
+    questions.row_edits.push_back(editor.add(request_, tokens));
     questions.candidates.push_back(extras_.candidates);
     questions.top_logprobs.push_back(extras_.top_logprobs);
+  };
+  if (paths.empty()) {
+    for (const Answer& answer : search_.live) ask_after(answer.tokens, answer.sample);
+  }
+  for (const Tokens& path : paths) {
+    Tokens guessed = tokens();
+    ask_after(guessed, 0);
+    for (const int32_t guess : path) {
+      guessed.push_back(guess);
+      ask_after(guessed, 0);
+    }
   }
 }
 
-std::vector<Fork> Decoder::advance(std::span<const Reply> replies) {
+// Each token is chosen just as it would be without guesses. A right guess only means that the reply
+// for the next one is at hand.
+std::vector<Fork> Decoder::advance(const Paths& paths, std::span<const Reply> replies) {
+  if (paths.empty()) return step(replies);
+  size_t path = 0;
+  for (size_t right = 0;; ++right) {
+    if (step(replies.subspan(right, 1)).empty()) return {};
+    const auto chosen = std::span(tokens()).last(right + 1);
+    const Fork otherwise{static_cast<int>(path), chosen.back(), static_cast<int>(right)};
+    while (std::ranges::mismatch(chosen, paths[path]).in1 != chosen.end()) {
+      replies = replies.subspan(paths[path].size() + 1);
+      if (++path == paths.size()) return {otherwise};
+    }
+  }
+}
+
+std::vector<Fork> Decoder::step(std::span<const Reply> replies) {
   has_advanced_ = true;
   // A search goes on without a branch that the constraints leave no token; a sample cannot.
   const auto stuck =

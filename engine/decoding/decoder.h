@@ -15,18 +15,21 @@ class Decoder {
 
   // As the scheduler is to start it.
   Group group() const;
-  // Adds a question for each branch.
-  void ask(Questions& questions, LogitEditor& editor) const;
+  // Adds a question for each reply of a turn with these paths.
+  void ask(const Paths& paths, Questions& questions, LogitEditor& editor) const;
   // Takes the log-probability of the next token of the prompt.
   void score(float logprob) { prompt_logprobs_.push_back(logprob); }
   // Returns the next branches; none if the request is finished.
-  std::vector<Fork> advance(std::span<const Reply> replies);
+  std::vector<Fork> advance(const Paths& paths, std::span<const Reply> replies);
   Completion take_completion();
 
   // Null until there is something to lose.
   Json save() const;
 
+  int64_t id() const { return id_; }
   const Request& request() const { return request_; }
+  // The first branch's new tokens.
+  const Tokens& tokens() const { return search_.live.front().tokens; }
   bool has_advanced() const { return has_advanced_; }
   // The length of the answers so far, together.
   int64_t generated_tokens() const;
@@ -34,6 +37,8 @@ class Decoder {
   double share_done() const;
 
  private:
+  std::vector<Fork> step(std::span<const Reply> replies);
+
   int64_t id_;
   Request request_;
   Extras extras_ = request_.extras();

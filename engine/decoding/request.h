@@ -11,8 +11,6 @@
 
 namespace spillway {
 
-using Tokens = std::vector<int32_t>;
-
 // What is done to the logits before a token is chosen.
 struct Constraints {
   std::vector<std::pair<int32_t, float>> logit_bias;

@@ -17,8 +17,8 @@ bool is_last_choice(const std::vector<Tokens>& choices, const Tokens& tokens) {
 
 }  // namespace
 
-uint64_t random_key(const Request& request, const Answer& answer) {
-  return random_bits(random_bits(request.sampling.random_key, answer.sample), answer.tokens.size());
+uint64_t random_key(const Request& request, int sample, int64_t position) {
+  return random_bits(random_bits(request.sampling.random_key, sample), position);
 }
 
 void extend(Answer& answer, const Choice& choice, const Reply& reply) {

@@ -25,8 +25,8 @@ std::vector<Fork> advance_beams(const Request& request, Search& search,
 std::vector<Fork> advance_contrast(const Request& request, Search& search,
                                    std::span<const Reply> replies);
 
-// The key of the random numbers for the token that follows `answer`.
-uint64_t random_key(const Request& request, const Answer& answer);
+// The key of the random numbers for a sample's new token at `position`.
+uint64_t random_key(const Request& request, int sample, int64_t position);
 void extend(Answer& answer, const Choice& choice, const Reply& reply);
 // Returns whether the answer is complete, and if so sets its reason.
 bool concludes(const Request& request, Answer& answer);

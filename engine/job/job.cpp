@@ -49,6 +49,13 @@ struct Setting : YamlEntry {
     return size;
   }
 
+  // A folder or a hub name.
+  std::string model() const {
+    if (text.empty()) reject("a folder or a hub name");
+    const bool is_path = text.find_first_of("./~") == 0 || fs::exists(path());
+    return is_path ? path().string() : text;
+  }
+
   // One, or a list.
   std::vector<fs::path> paths() const {
     if (value.is_null()) return {};
@@ -59,6 +66,15 @@ struct Setting : YamlEntry {
       all.push_back(Setting{{key, item, item}, folder}.path());
     }
     return all;
+  }
+
+  // Nothing for "auto".
+  std::optional<double> bytes_per_second() const {
+    if (value.is_null() || text == "auto") return std::nullopt;
+    const std::optional<int64_t> size =
+        text.ends_with("/s") ? parse_bytes(text.substr(0, text.size() - 2)) : std::nullopt;
+    if (!size || *size == 0) reject("a rate such as 7GB/s");
+    return static_cast<double>(*size);
   }
 
   // Nothing for "auto".
@@ -85,12 +101,6 @@ struct Setting : YamlEntry {
   }
 };
 
-void set_model(Job& job, const Setting& setting) {
-  if (setting.text.empty()) setting.reject("a folder or a hub name");
-  const bool is_path = setting.text.find_first_of("./~") == 0 || fs::exists(setting.path());
-  job.model = is_path ? setting.path().string() : setting.text;
-}
-
 void set_devices(Job& job, const Setting& setting) {
   const Json& value = setting.value;
   job.engine.gpu_index = 0;
@@ -99,6 +109,13 @@ void set_devices(Job& job, const Setting& setting) {
   } else if (!value.is_null() && value != 1) {
     setting.reject("1, or a list of one GPU number; several devices are not implemented");
   }
+}
+
+void set_tflops(Job& job, const Setting& setting) {
+  job.engine.rates.operations.reset();
+  if (setting.value.is_null() || setting.text == "auto") return;
+  if (!is_number_in(setting.value, 1e-6, 1e6)) setting.reject("a number such as 600");
+  job.engine.rates.operations = setting.value.get<double>() * 1e12;
 }
 
 void set_option(Job& job, const std::string& name, const Setting& setting) {
@@ -115,7 +132,7 @@ using Setter = void (*)(Job&, const Setting&);
 const std::map<std::string_view, Setter>& setters() {
   using Kind = std::optional<DeviceKind>;
   static const std::map<std::string_view, Setter> by_key{
-      {"model", set_model},
+      {"model", [](Job& job, const Setting& it) { job.model = it.model(); }},
       {"input", [](Job& job, const Setting& it) { job.input = it.path(); }},
       {"input_format",
        [](Job& job, const Setting& it) {
@@ -174,8 +191,25 @@ const std::map<std::string_view, Setter>& setters() {
        }},
       {"weights.format", [](Job&, const Setting& it) { it.allow_only({"exact"}); }},
       {"kv_cache.dtype", [](Job&, const Setting& it) { it.allow_only({"auto"}); }},
-      {"speculation.method", [](Job&, const Setting& it) { it.allow_only({"auto", "none"}); }},
-      {"speculation.draft_model", [](Job&, const Setting& it) { it.allow_only({}); }},
+      {"speculation.method",
+       [](Job& job, const Setting& it) {
+         using enum SpeculationMethod;
+         job.engine.speculation = it.choose<SpeculationMethod>(
+             {{"auto", automatic}, {"none", none}, {"lookup", lookup}, {"draft", draft}});
+       }},
+      {"speculation.draft_model",
+       [](Job& job, const Setting& it) { job.draft_model = it.value.is_null() ? "" : it.model(); }},
+      {"machine.disk",
+       [](Job& job, const Setting& it) { job.engine.rates.disk_bytes = it.bytes_per_second(); }},
+      {"machine.link",
+       [](Job& job, const Setting& it) { job.engine.rates.link_bytes = it.bytes_per_second(); }},
+      {"machine.memory",
+       [](Job& job, const Setting& it) { job.engine.rates.memory_bytes = it.bytes_per_second(); }},
+      {"machine.tflops", set_tflops},
+      {"tuning.pass_tokens",
+       [](Job& job, const Setting& it) { job.engine.tuning.pass_tokens = it.count(1); }},
+      {"tuning.kv_tokens",
+       [](Job& job, const Setting& it) { job.engine.tuning.kv_tokens = it.count(1); }},
   };
   return by_key;
 }
@@ -272,6 +306,8 @@ Job load_job(const JobSource& source) {
                                   {"report", source.report}}) {
     if (!text.empty()) apply(job, {{key, text, text}});
   }
+  if (job.engine.speculation == SpeculationMethod::draft && job.draft_model.empty())
+    fail<UsageError>("speculation.method is draft, so speculation.draft_model must name a model");
   return job;
 }
 

@@ -14,6 +14,7 @@ namespace spillway {
 struct Job {
   std::filesystem::path file;  // The job file, if there is one.
   std::string model;           // A folder or a hub name.
+  std::string draft_model;     // The same, or empty.
   // "-" is standard input or output. Empty if not given.
   std::filesystem::path input;
   std::filesystem::path output;

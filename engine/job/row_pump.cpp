@@ -19,16 +19,16 @@ void RowPump::run() {
 }
 
 void RowPump::feed() {
-  for (; next_ < survey_.rows && engine_.wants_more(); ++next_) {
+  for (; next_ < survey_.order.size() && engine_.wants_more(); ++next_) {
     if (options_.stop.stop_requested()) throw Stopped();
-    if (journal_.is_finished(next_)) continue;
-    const Row row = Row::unpack(survey_.waiting.get(next_));
+    const int64_t number = survey_.order.at(next_);
+    const Row row = Row::unpack(survey_.waiting.get(number));
     if (row.failed()) {
-      finish(next_, RowCodec::write_error(row));
+      finish(number, RowCodec::write_error(row));
       continue;
     }
-    const JournalEntry saved = journal_.get(next_);
-    engine_.submit(next_, codec_.request(row),
+    const JournalEntry saved = journal_.get(number);
+    engine_.submit(number, codec_.request(row),
                    saved.kind == JournalEntry::state ? parse_json(saved.json) : Json());
   }
   journal_.flush();

@@ -30,10 +30,12 @@ Report run_rows(const Job& job, const OutputFiles& files, const RunOptions& opti
   const EarlierRun earlier(files, options);
   std::optional<Timeline> timeline;
   const std::unique_ptr<Device> device = open_device(job.engine);
-  const fs::path folder = find_model(job.model, [&](const DownloadProgress& progress) {
+  const DownloadObserver on_download = [&](const DownloadProgress& progress) {
     if (options.stop.stop_requested()) throw Stopped();
     if (options.on_download) options.on_download(progress);
-  });
+  };
+  const fs::path folder = find_model(job.model, on_download);
+  const std::unique_ptr<Model> draft = open_draft(job, on_download);
 
   const Stopwatch loading;
   const Model model(folder);
@@ -52,12 +54,12 @@ Report run_rows(const Job& job, const OutputFiles& files, const RunOptions& opti
   generation["seed"] = identity.seed;
   const RowCodec codec(folder, model.spec(), Generation(folder, generation), generation,
                        identity.local_time);
-  std::optional<Survey> survey(std::in_place, input, codec, *journal, files.folder);
+  std::optional<Survey> survey(std::in_place, input, codec, *journal, job, files.folder);
   report.requests = survey->rows;
   report.resumed_requests = journal->finished_rows();
   if (!job.timeline.empty()) device->trace_to(&timeline.emplace(timeline_path(job, options)));
   const auto run = [&](const Model& staged) {
-    Engine engine(staged, job.engine, survey->workload, *device, options.stop);
+    Engine engine({staged, draft.get(), job.engine, survey->workload}, *device, options.stop);
     journal->publish();
     report.load_seconds = loading.seconds();
 
@@ -84,6 +86,16 @@ fs::path find_model(const std::string& model, const DownloadObserver& on_downloa
   if (!is_hub_name(model)) fail("the model's folder, {}, does not exist", model);
   return with_context(fmt::format("no folder is named {}, so it was taken for a hub name", model),
                       [&] { return fetch_model(model, on_download); });
+}
+
+std::unique_ptr<Model> open_draft(const Job& job, const DownloadObserver& on_download) {
+  const SpeculationMethod method = job.engine.speculation;
+  if (job.draft_model.empty() || method == SpeculationMethod::none ||
+      method == SpeculationMethod::lookup)
+    return nullptr;
+  return with_context("speculation.draft_model", [&] {
+    return std::make_unique<Model>(find_model(job.draft_model, on_download));
+  });
 }
 
 fs::path output_path(const Job& job, const RunOptions& options) {

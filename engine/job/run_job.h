@@ -34,6 +34,9 @@ struct RunOptions {
 // The folder that `model` names, downloaded first if it is a hub name.
 std::filesystem::path find_model(const std::string& model, const DownloadObserver& on_download);
 
+// Null if the job uses none.
+std::unique_ptr<Model> open_draft(const Job& job, const DownloadObserver& on_download);
+
 // The job's output, or its shard's.
 std::filesystem::path output_path(const Job& job, const RunOptions& options);
 

@@ -104,6 +104,10 @@ struct ModelSpec {
 
   const StackSpec& stack(Stack which) const { return which == Stack::encoder ? *encoder : decoder; }
   int64_t table_width() const { return embedding.width != 0 ? embedding.width : width; }
+  // Of a token's keys and values in one layer.
+  int64_t kv_token_bytes(DType dtype) const {
+    return 2 * decoder.layers.front().attention.kv_width() * size_of(dtype);
+  }
   int query_heads() const { return decoder.layers.front().attention.query_heads; }
 };
 

@@ -26,6 +26,8 @@ class Budget {
   // What is left beside `need`; negative where it does not fit. On the CPU, both are the same pool.
   Footprint spare(Footprint need) const;
   bool fits(Footprint need) const;
+  // As the settings count them.
+  Footprint limits() const { return {device_.limit_bytes(), host_.limit_bytes()}; }
   // Says which limit `need` breaks, and the smallest setting that would do.
   std::string explain(Footprint need) const;
 

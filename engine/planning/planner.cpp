@@ -1,250 +1,251 @@
 #include "engine/planning/planner.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+#include <deque>
+#include <map>
+#include <set>
 
-#include "base/byte_size.h"
-#include "engine/runner.h"
+#include "base/log.h"
+#include "engine/model/kv_on_cpu.h"
+#include "offload/slab_sampling.h"
 
 namespace spillway {
 namespace {
 
-// The sizes that keep a kind of device busy.
-struct Appetite {
-  int64_t unit_bytes;       // Makes the cost of starting a copy or a product negligible.
-  int64_t least_tokens;     // Makes products run at their full rate.
-  int64_t resident_tokens;  // With the weights on the device, a larger pass gains nothing.
-  int64_t streamed_tokens;  // Hides even a slow disk behind the compute.
-  int64_t sequences;
-  // The CPU reads units where the disk left them, and the disk is slower to write over memory that
-  // is still in the processor's cache. So there the ring should be several times that cache.
-  int units_ahead;
+struct Candidate {
+  const WeightPlan* weights = nullptr;  // Before any are kept.
+  Sizes sizes;
+  double seconds = INFINITY;
 };
-constexpr Appetite kCpu{16 * kMiB, 2048, 2048, 4096, 1024, 16};
-constexpr Appetite kGpu{128 * kMiB, 8192, 16'384, 65'536, 4096, 4};
-
-constexpr int64_t kLeastUnitBytes = 16 * kKiB;
-constexpr int kLeastUnitsAhead = 4;
-// Keeping every weight is worth it while it leaves room for this many requests.
-constexpr int64_t kLeastResidentRequests = 16;
-// The scheduler's and the decoders' own records, and their copies when they are saved.
-constexpr int64_t kHostBytesPerSequence = 2 * kKiB;
-constexpr int64_t kHostBytesPerToken = 128;
-constexpr int64_t kHostBytesPerListedToken = 128;
-constexpr int64_t kHostBytesPerConstraintToken = 96;
-
-// The largest share from 0 to 1 that passes a test, which every smaller one passes too.
-template <typename Test>
-double largest_share(const Test& passes) {
-  if (passes(1)) return 1;
-  double share = 0;
-  for (int bit = 1; bit <= 16; ++bit) {
-    if (passes(share + std::ldexp(1, -bit))) share += std::ldexp(1, -bit);
-  }
-  return share;
-}
 
 class Planner {
  public:
-  Planner(const Model& model, const EngineSettings& settings, const Workload& workload,
-          const Device& device, const Budget& budget)
-      : model_(model),
-        workload_(workload),
-        tuning_(settings.tuning),
-        device_(device),
-        budget_(budget),
-        dtype_(choose_dtype(model, settings, device.info())) {}
+  Planner(const Task& task, const Device& device, const Budget& budget, Rates& rates)
+      : task_(task),
+        settings_(task.settings),
+        discrete_(device.info().discrete()),
+        divider_(task, device, budget),
+        rates_(rates) {}
 
-  // Every weight in one tier. `demand` is the setting that asked for it.
-  Plan place_all(Tier tier, std::string_view demand) const {
-    const WeightPlan weights =
-        cut_to_fit(tier == Tier::host && !discrete_ ? Tier::device : tier, demand);
-    return {weights, largest_batch(weights, weights.units.front().tier == Tier::device)};
-  }
+  Plan run() {
+    const SpeculationMethod method = settings_.speculation;
+    drafts_ = method == SpeculationMethod::draft;
+    Candidate best = best_of_all();
+    if (method != SpeculationMethod::none && task_.workload.may_speculate) add_guesses(best);
 
-  // While the link is the limit, throughput is live sequences over streamed bytes. If the weights
-  // cannot all stay, a byte of KV cache adds more to that than a byte of weights, so the batch goes
-  // first and the weights get the rest.
-  Plan place_automatically() const {
-    const WeightPlan resident = cut(Tier::device, wanted_unit_bytes(), 2);
-    if (fits(resident, batch_of(kLeastResidentRequests, kLeastResidentRequests))) {
-      return {resident, largest_batch(resident, true)};
+    Plan plan = divider_.plan(*best.weights, best.sizes, keeps_);
+    plan.looks_up = best.sizes.guessed_tokens > 0 && method != SpeculationMethod::draft;
+    if (plan.draft) {
+      const PassCost draft(task_.draft->spec(), plan.draft->weights, {}, rates_);
+      const auto rows = static_cast<double>(plan.draft->batch.sequences);
+      plan.draft->step_cost =
+          draft.time_of({rows, rows}).seconds / cost_of(plan).time_of({1, 1}).seconds;
     }
-    WeightPlan weights = cut_to_fit(Tier::disk, "");
-    const BatchLimits batch = largest_batch(weights, false);
-    const Footprint spare = budget_.spare(need(weights, batch));
-    weights.keep(Tier::device, spare.device_bytes);
-    if (discrete_) weights.keep(Tier::host, spare.host_bytes);
-    return {weights, batch};
-  }
-
- private:
-  Footprint need(const WeightPlan& weights, const BatchLimits& batch) const {
-    // Branches share blocks, but each has a record of its own.
-    const int64_t tokens = kBlockTokens * std::min(batch.block_table_size(),
-                                                   batch.sequences * workload_.largest_kv_blocks);
-    // As many requests may be waiting as running.
-    const int64_t records =
-        2 * batch.sequences *
-            (kHostBytesPerSequence + workload_.constraint_tokens * kHostBytesPerConstraintToken) +
-        batch.tokens * kHostBytesPerToken +
-        tokens * (kHostBytesPerToken + batch.extras.top_logprobs * kHostBytesPerListedToken) +
-        model_.spec().vocabulary * int64_t{sizeof(int32_t)};
-    return weights.footprint(most_rows_looked_up(model_.spec(), batch)) +
-           Runner::footprint(model_.spec(), dtype_, batch, device_) +
-           Footprint{.host_bytes = records};
-  }
-
-  bool fits(const WeightPlan& weights, const BatchLimits& batch) const {
-    return budget_.fits(need(weights, batch));
-  }
-
-  WeightPlan cut(Tier tier, int64_t unit_bytes, int units_ahead) const {
-    WeightPlan plan{cut_into_units(model_.weights().list, unit_bytes), dtype_, discrete_,
-                    units_ahead, tuning_.compress.value_or(false)};
-    for (Unit& unit : plan.units) unit.tier = tier;
     return plan;
   }
 
-  int64_t model_fraction(int64_t parts) const {
-    int64_t bytes = 0;
-    for (const Weight& weight : model_.weights().list) bytes += weight.matrix.extent.bytes;
-    const auto power_of_two = static_cast<int64_t>(std::bit_floor<uint64_t>(bytes / parts));
-    return std::clamp(power_of_two, kLeastUnitBytes, appetite_.unit_bytes);
-  }
-
-  int64_t wanted_unit_bytes() const { return model_fraction(64); }
-
-  // The largest units whose buffers take no more than a quarter of the memory that is to spare,
-  // and more of them within a fifth.
-  WeightPlan cut_to_fit(Tier tier, std::string_view demand) const {
-    const int64_t least_unit_bytes = model_fraction(2048);
-    WeightPlan least = cut(tier, least_unit_bytes, 2);
-    const Footprint floor = need(least, least_batch());
-    if (!budget_.fits(floor)) refuse(least, floor, demand);
-
-    const Footprint spare = budget_.spare(floor);
-    const auto takes_at_most = [&](const WeightPlan& plan, double share) {
-      const Footprint left = budget_.spare(need(plan, least_batch()));
-      return left.device_bytes >= spare.device_bytes * (1 - share) &&
-             left.host_bytes >= spare.host_bytes * (1 - share);
-    };
-    for (int64_t bytes = wanted_unit_bytes(); bytes >= least_unit_bytes; bytes /= 2) {
-      WeightPlan plan =
-          cut(tier, bytes, tier == Tier::disk ? appetite_.units_ahead : kLeastUnitsAhead);
-      while (plan.units_ahead > kLeastUnitsAhead && !takes_at_most(plan, 1.0 / 5))
-        --plan.units_ahead;
-      if (takes_at_most(plan, 1.0 / 4)) return plan;
+ private:
+  // The tier that the settings put every weight in.
+  std::optional<Tier> demanded_tier() const {
+    if (settings_.mode != Mode::latency)
+      return settings_.placement == Tier::host && !discrete_ ? Tier::device : settings_.placement;
+    if (settings_.placement == Tier::disk || (settings_.placement == Tier::host && discrete_)) {
+      fail<UsageError>(
+          "mode: latency keeps the weights on the device; set weights.placement to auto");
     }
-    return least;
+    return Tier::device;
   }
 
-  [[noreturn]] void refuse(const WeightPlan& weights, Footprint floor,
-                           std::string_view demand) const {
-    const int64_t kept = weights.bytes_in(Tier::device) + weights.bytes_in(Tier::host);
-    const std::string largest =
-        workload_.largest_name.empty()
-            ? ""
-            : fmt::format(", in which {} needs a KV cache of {} tokens", workload_.largest_name,
-                          workload_.largest_kv_blocks * kBlockTokens);
-    if (kept == 0) fail("not enough memory for this job{}: {}", largest, budget_.explain(floor));
-    fail(
-        "{} keeps all {} of weights in memory, but {}. With mode: throughput and "
-        "weights.placement: auto, what does not fit is streamed",
-        demand, format_bytes(kept), budget_.explain(floor));
+  const WeightPlan& cut(Tier tier, bool compresses) {
+    if (compresses && sampled_.empty()) {
+      sampled_ = task_.model.weights().list;
+      sample_slab_sizes(sampled_);
+    }
+    const std::vector<Weight>& weights = compresses ? sampled_ : task_.model.weights().list;
+    return cuts_.emplace_back(divider_.cut(weights, tier, compresses));
   }
 
-  // Room for this many of the job's average requests at their longest, or for more that stop early,
-  // and always for its largest.
-  BatchLimits batch_of(int64_t requests, int64_t tokens) const {
-    const int64_t all = std::max<int64_t>(workload_.requests, 1);
-    const int64_t blocks =
-        ceil_div(workload_.kv_blocks * std::clamp<int64_t>(requests, 1, all), all);
-    const double share =
-        static_cast<double>(blocks) / std::max<int64_t>(workload_.likely_kv_blocks, 1);
-    const int64_t wanted = std::min<int64_t>(
-        {std::llround(share * workload_.sequences), workload_.sequences, appetite_.sequences});
-    const int64_t sequences = std::max<int64_t>(wanted, workload_.extras.branches);
-    const int64_t most_tokens = workload_.kv_blocks * kBlockTokens;
-    return {
-        .tokens = std::max({std::min(tokens, most_tokens), sequences, workload_.longest_source}),
-        .sequences = sequences,
-        .kv_blocks = std::max(blocks, workload_.largest_kv_blocks),
-        .extras = workload_.extras,
-        .host_kv = {tuning_.host_kv_layers.value_or(0),
-                    tuning_.host_attention.value_or(HostAttention::on_gpu)}};
-  }
-
-  BatchLimits least_batch() const { return batch_of(1, kBlockTokens); }
-
-  // The batch past which this job gains nothing, scaled down until it fits.
-  BatchLimits largest_batch(const WeightPlan& weights, bool resident) const {
-    // What a live sequence adds to a pass on average: its new token, and its share of new prompts.
-    const double tokens_each = 1 + static_cast<double>(workload_.prompt_tokens) /
-                                       std::max<int64_t>(workload_.likely_new_tokens, 1);
-    const auto most_tokens =
-        static_cast<double>(resident ? appetite_.resident_tokens : appetite_.streamed_tokens);
-    const double sequences = std::min<double>(std::min(workload_.sequences, appetite_.sequences),
-                                              std::ceil(most_tokens / tokens_each) + 1);
-    const double requests =
-        sequences * workload_.requests / std::max<int64_t>(workload_.sequences, 1);
-    // Twice the average, so that the batch fills up quickly.
-    const double tokens =
-        std::clamp<double>(2 * sequences * tokens_each, appetite_.least_tokens, most_tokens);
-
-    // Rows may stop far short of their limit, and then prompts are most of the work. So room for
-    // them comes first, up to an eighth of the memory.
-    const auto least_tokens = [&](double share) {
-      return std::max<int64_t>(std::llround(share * appetite_.least_tokens), kBlockTokens);
+  Candidate best_of_all() {
+    const std::optional<bool> compress = settings_.tuning.compress;
+    const WeightPlan* plainest = &cut(tier_.value_or(Tier::device), compress.value_or(false));
+    Candidate best = best_for(*plainest);
+    const bool is_roomy = divider_.fits(*plainest, with_fixed(divider_.most_sizes()));
+    const auto consider = [&](const WeightPlan& weights) {
+      if (const Candidate other = best_for(weights); other.seconds < best.seconds) best = other;
     };
-    const int64_t spare = budget_.spare(need(weights, least_batch())).device_bytes;
-    const int64_t floor = least_tokens(largest_share([&](double share) {
-      const Footprint left = budget_.spare(need(weights, batch_of(1, least_tokens(share))));
-      return left.host_bytes >= 0 && left.device_bytes >= spare / 8 * 7;
-    }));
+    if (!tier_ && !is_roomy) consider(*(plainest = &cut(Tier::disk, compress.value_or(false))));
 
-    const auto scaled = [&](double share) {
-      return batch_of(std::llround(share * requests),
-                      std::max<int64_t>(std::llround(share * tokens), floor));
-    };
-    return scaled(largest_share([&](double share) { return fits(weights, scaled(share)); }));
+    const bool may_compress = !compress && task_.model.weights().main_dtype() == DType::bf16 &&
+                              (tier_ ? tier_ == Tier::host : !is_roomy);
+    if (may_compress) {
+      consider(cut(tier_.value_or(Tier::disk), true));
+      if (!discrete_) consider(cut(Tier::device, true));
+    }
+    if (best.weights == nullptr) {
+      Sizes least = with_fixed(divider_.least_sizes());
+      divider_.refuse(*plainest, least,
+                      settings_.mode == Mode::latency ? "mode: latency" : "this weights.placement");
+    }
+    return best;
   }
 
-  const Model& model_;
-  const Workload& workload_;
-  const Tuning& tuning_;
-  const Device& device_;
-  const Budget& budget_;
-  const DType dtype_;
-  const bool discrete_ = device_.info().discrete();
-  const Appetite& appetite_ = discrete_ ? kGpu : kCpu;
+  Candidate best_for(const WeightPlan& weights) {
+    Candidate best = best_for(weights, {});
+    const bool is_cramped = !divider_.fits(weights, with_fixed(divider_.most_sizes()));
+    if (!discrete_ || !is_cramped || settings_.tuning.host_kv_layers) return best;
+    const auto layers = static_cast<int>(task_.model.spec().decoder.layers.size());
+    for (const HostAttention attention : {HostAttention::on_gpu, HostAttention::on_cpu}) {
+      if (attention != settings_.tuning.host_attention.value_or(attention)) continue;
+      if (attention == HostAttention::on_cpu && !KvOnCpu::supports(task_.model.spec())) continue;
+      // Each step doubles the batch that the GPU's memory holds.
+      double last_seconds = INFINITY;
+      for (int kept = layers; kept > 0;) {
+        kept = kept > layers / 8 ? kept / 2 : 0;
+        const Candidate other = best_for(weights, {layers - kept, attention});
+        if (other.seconds < best.seconds) best = other;
+        if (other.seconds > last_seconds) break;
+        last_seconds = other.seconds;
+      }
+    }
+    return best;
+  }
+
+  // A coarse grid, and then steps to any neighbour that is better, ever shorter.
+  Candidate best_for(const WeightPlan& weights, HostKv host_kv) {
+    Sizes least = divider_.least_sizes();
+    least.host_kv = host_kv;
+    least = with_fixed(least);
+    const Sizes most = with_fixed(divider_.most_sizes());
+    Candidate best;
+    if (!divider_.fits(weights, least)) return best;
+
+    std::map<int64_t, int64_t> most_blocks;  // That fit beside so many tokens.
+    std::set<std::pair<int64_t, int64_t>> tried;
+    const auto improves = [&](double tokens, double blocks) {
+      Sizes sizes = least;
+      sizes.tokens = std::clamp<int64_t>(std::llround(tokens / kBlockTokens) * kBlockTokens,
+                                         least.tokens, most.tokens);
+      const auto [limit, is_new] = most_blocks.try_emplace(sizes.tokens);
+      if (is_new) limit->second = blocks_that_fit(weights, sizes, most.kv_blocks);
+      if (limit->second == 0) return false;
+      sizes.kv_blocks = std::clamp<int64_t>(std::llround(blocks), least.kv_blocks, limit->second);
+      if (!tried.emplace(sizes.tokens, sizes.kv_blocks).second) return false;
+      const Candidate other = weigh(weights, sizes);
+      return other.seconds < best.seconds && (best = other, true);
+    };
+    for (int64_t tokens = least.tokens; tokens < 4 * most.tokens; tokens *= 4) {
+      for (int64_t blocks = least.kv_blocks; blocks < 4 * most.kv_blocks; blocks *= 4)
+        improves(static_cast<double>(tokens), static_cast<double>(blocks));
+    }
+    for (double step = 2; step > 1.05;) {
+      const auto tokens = static_cast<double>(best.sizes.tokens);
+      const auto blocks = static_cast<double>(best.sizes.kv_blocks);
+      bool moved = false;
+      for (const double wider : {1 / step, 1.0, step}) {
+        for (const double deeper : {1 / step, 1.0, step})
+          moved |= improves(tokens * wider, blocks * deeper);
+      }
+      if (!moved) step = std::sqrt(step);
+    }
+    return best;
+  }
+
+  // 0 if not even those of `sizes` do.
+  int64_t blocks_that_fit(const WeightPlan& weights, Sizes sizes, int64_t most) const {
+    if (!divider_.fits(weights, sizes)) return 0;
+    int64_t fitting = sizes.kv_blocks;
+    for (int64_t too_many = most + 1; too_many - fitting > 1 + fitting / 256;) {
+      sizes.kv_blocks = too_many > most ? most : (fitting + too_many) / 2;
+      (divider_.fits(weights, sizes) ? fitting : too_many) = sizes.kv_blocks;
+    }
+    return fitting;
+  }
+
+  Sizes with_fixed(Sizes sizes) const {
+    const Tuning& tuning = settings_.tuning;
+    const Sizes least = divider_.least_sizes();
+    if (tuning.pass_tokens) sizes.tokens = std::max<int64_t>(*tuning.pass_tokens, least.tokens);
+    if (tuning.kv_tokens)
+      sizes.kv_blocks = std::max(ceil_div(*tuning.kv_tokens, kBlockTokens), least.kv_blocks);
+    if (tuning.host_kv_layers && discrete_) {
+      const auto layers = static_cast<int>(task_.model.spec().decoder.layers.size());
+      sizes.host_kv = {std::min(*tuning.host_kv_layers, layers),
+                       tuning.host_attention.value_or(HostAttention::on_gpu)};
+    }
+    sizes.drafts = drafts_;
+    return sizes;
+  }
+
+  PassCost cost_of(const Plan& plan) const {
+    return {task_.model.spec(), plan.weights, plan.batch.host_kv, rates_};
+  }
+
+  Candidate weigh(const WeightPlan& weights, const Sizes& sizes) const {
+    const Plan plan = divider_.plan(weights, sizes, keeps_);
+    const PassCost cost = cost_of(plan);
+    double seconds = at_limit_.forecast(plan.batch, cost).seconds();
+    if (task_.workload.may_stop_early)
+      seconds = std::sqrt(seconds * if_short_.forecast(plan.batch, cost).seconds());
+    // Of two that are much alike, the smaller and the plainer.
+    const double bias = 0.001 * std::log2(sizes.tokens * sizes.kv_blocks) +
+                        (weights.compresses ? 0.01 : 0) + (sizes.host_kv.layers > 0 ? 0.02 : 0);
+    return {&weights, sizes, seconds * (1 + bias)};
+  }
+
+  // No forecast can tell what guesses will gain, so their memory may cost only a little.
+  void add_guesses(Candidate& best) {
+    const Plan plain = divider_.plan(*best.weights, best.sizes, keeps_);
+    const PassCost cost = cost_of(plain);
+    const Forecast forecast = at_limit_.forecast(plain.batch, cost);
+    const bool mostly_idles =
+        static_cast<double>(cost.free_tokens()) >= 3 * forecast.tokens / forecast.passes;
+    if (task_.draft != nullptr && !drafts_) {
+      Sizes least = with_fixed(divider_.least_sizes());
+      least.drafts = true;
+      drafts_ = mostly_idles && divider_.fits(*best.weights, least);
+      if (drafts_) {
+        best = best_of_all();
+      } else {
+        notice("the draft model is left out, since {}",
+               mostly_idles ? "it does not fit beside this job"
+                            : "this job leaves little compute idle");
+      }
+    }
+
+    const double most_seconds = best.seconds * (drafts_ ? 1.06 : 1.01);
+    const int64_t least_blocks = with_fixed(divider_.least_sizes()).kv_blocks;
+    Sizes sizes = best.sizes;
+    sizes.guessed_tokens = std::min(cost.free_tokens() - 1, plain.batch.sequences * 64);
+    for (; sizes.guessed_tokens > 0; sizes.guessed_tokens = sizes.guessed_tokens * 3 / 4) {
+      sizes.kv_blocks = least_blocks;
+      sizes.kv_blocks = blocks_that_fit(*best.weights, sizes, best.sizes.kv_blocks);
+      if (sizes.kv_blocks > 0 && weigh(*best.weights, sizes).seconds <= most_seconds) {
+        best.sizes = sizes;
+        return;
+      }
+    }
+    best.sizes.drafts = false;
+  }
+
+  const Task& task_;
+  const EngineSettings& settings_;
+  const bool discrete_;
+  const Divider divider_;
+  Rates& rates_;
+  const std::optional<Tier> tier_ = demanded_tier();
+  const bool keeps_ = !tier_;
+  const Forecaster at_limit_{task_.workload, INT64_MAX};
+  const Forecaster if_short_{task_.workload, Workload::kShortNewTokens};
+  bool drafts_ = false;
+  std::vector<Weight> sampled_;
+  std::deque<WeightPlan> cuts_;
 };
 
 }  // namespace
 
-DType choose_dtype(const Model& model, const EngineSettings& settings, const DeviceInfo& device) {
-  const DType dtype = settings.dtype.value_or(model.weights().main_dtype());
-  if (!settings.dtype && dtype == DType::fp16 && model.spec().overflows_fp16) return DType::fp32;
-  if (dtype != DType::bf16 || device.computes_bf16) return dtype;
-  if (settings.dtype)
-    fail("{} cannot compute in bf16; set dtype to auto, fp16 or fp32", device.name);
-  return DType::fp32;  // A model made for bf16 may overflow fp16.
-}
-
-Plan make_plan(const Model& model, const EngineSettings& settings, const Workload& workload,
-               const Device& device, const Budget& budget) {
-  const Planner planner(model, settings, workload, device, budget);
-  if (settings.mode == Mode::latency) {
-    if (settings.placement == Tier::disk ||
-        (settings.placement == Tier::host && device.info().discrete())) {
-      fail<UsageError>(
-          "mode: latency keeps the weights on the device; set weights.placement to auto");
-    }
-    return planner.place_all(Tier::device, "mode: latency");
-  }
-  if (settings.placement) return planner.place_all(*settings.placement, "this weights.placement");
-  return planner.place_automatically();
+Plan make_plan(const Task& task, const Device& device, const Budget& budget, Rates& rates) {
+  return Planner(task, device, budget, rates).run();
 }
 
 }  // namespace spillway

@@ -1,23 +1,33 @@
 #include "engine/planning/workload.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace spillway {
 
 void Workload::add(const Request& request) {
-  // On the short side: a pass that has room for too many sequences wastes little.
-  constexpr int64_t kUsualNewTokens = 64;
   const Prompt& prompt = request.prompt;
   const Growth growth = request.growth();
+  const RowShape shape{std::ssize(prompt.tokens), count_shared_tokens(request),
+                       std::ssize(prompt.source), growth.branches,
+                       growth.fed_tokens + 1,     growth.may_stop_early};
   const int64_t blocks = growth.kv_blocks(prompt, growth.fed_tokens);
-  const int64_t likely =
-      growth.may_stop_early ? std::min(growth.fed_tokens, kUsualNewTokens) : growth.fed_tokens;
   ++requests;
   sequences += growth.branches;
   prompt_tokens += prompt.length();
-  kv_blocks += blocks;
-  likely_kv_blocks += growth.kv_blocks(prompt, likely);
-  likely_new_tokens += growth.branches * (likely + 1);
+  shared_tokens += shape.shared_tokens;
+  kv_blocks += shape.kv_blocks(growth.fed_tokens);
+  short_kv_blocks += shape.kv_blocks(growth.may_stop_early ? kShortNewTokens : growth.fed_tokens);
+  may_stop_early |= growth.may_stop_early && growth.fed_tokens >= kShortNewTokens;
+  may_speculate |=
+      request.strategy == Strategy::samples && growth.branches == 1 && growth.fed_tokens > 1;
+
+  constexpr uint64_t kSampleRows = 2048;
+  if (sample.size() < kSampleRows) {
+    sample.push_back(shape);
+  } else if (const uint64_t place = random_bits(0, requests) % requests; place < kSampleRows) {
+    sample[place] = shape;
+  }
 
   const auto raise = [](auto& most, auto value) { most = std::max(most, value); };
   raise(largest_kv_blocks, blocks);
@@ -44,6 +54,19 @@ void Workload::add(const Request& request) {
     for (const Tokens& word : *words) tokens += std::ssize(word) + 1;
   }
   raise(constraint_tokens, tokens);
+}
+
+// Remembers the prefixes of about the last million tokens.
+int64_t Workload::count_shared_tokens(const Request& request) {
+  constexpr size_t kPlaces = 1 << 16;
+  recent_prefixes_.resize(kPlaces);
+  int64_t blocks = 0;
+  int64_t shared_blocks = 0;
+  for (const uint32_t hash : request.prompt.prefix_hashes()) {
+    ++blocks;
+    if (std::exchange(recent_prefixes_[hash % kPlaces], hash) == hash) shared_blocks = blocks;
+  }
+  return request.prompt_logprobs ? 0 : shared_blocks * kBlockTokens;
 }
 
 }  // namespace spillway

@@ -29,7 +29,7 @@ class EngineTest : public DeviceTest {
     return Model(folder.path());
   }
 
-  std::map<int64_t, Answer> complete(const EngineSettings& settings, Device& on,
+  std::map<int64_t, Answer> complete(EngineSettings settings, Device& on,
                                      int64_t new_tokens) const {
     std::vector<Request> requests;
     Workload workload;
@@ -39,7 +39,8 @@ class EngineTest : public DeviceTest {
         request.prompt.tokens.push_back((length + 37 * position) % 1000);
       workload.add(request);
     }
-    Engine engine(model, settings, workload, on);
+    settings.rates = {1e9, 1e10, 1e11, 1e12};
+    Engine engine({model, nullptr, settings, workload}, on);
     for (int64_t id = 0; id < std::ssize(requests); ++id) engine.submit(id, requests[id]);
     std::map<int64_t, Answer> completions;
     while (!engine.idle()) {

@@ -79,8 +79,7 @@ def test_rope_before_across_and_past_the_original_length(spillway, tiny, name):
 def test_a_chunked_prompt_keeps_the_rope_of_its_whole_length(cpu, tiny, name):
     # The fifth prompt is cut before the model's original length of 64.
     rows = random_rows([500, 500, 500, 500, 200])
-    result = cpu.run(tiny[name], rows, weights__placement="disk")
-    assert 2000 < result.report["batch"]["tokens"] < 2000 + 64
+    result = cpu.run(tiny[name], rows, tuning__pass_tokens=2048)
     assert_matches(tiny[name], prompts_of(rows), result.rows)
 
 

@@ -29,3 +29,19 @@ def test_a_pack_is_kept_as_it_is_or_expanded(spillway, tiny, name, dtype):
     assert compressed.rows == expanded.rows == plain.rows
     assert expanded.report["weight_bytes"] == plain.report["weight_bytes"]
     assert compressed.report["weight_bytes"]["host"] < plain.report["weight_bytes"]["host"]
+
+
+@MODELS
+def test_a_plain_checkpoint_is_compressed_as_it_is_loaded(spillway, tiny, name, dtype):
+    plain, compressed = kept_in_host_memory(spillway, tiny[name, torch.bfloat16], dtype=dtype)
+    assert compressed.rows == plain.rows
+    assert compressed.report["weight_bytes"]["host"] < plain.report["weight_bytes"]["host"]
+    assert compressed.report["weight_bytes"]["disk"] == 0
+
+
+def test_real_weights_take_under_three_quarters(cpu, hub_folder):
+    plain, compressed = kept_in_host_memory(cpu, hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    assert compressed.rows == plain.rows
+    held = compressed.report["weight_bytes"]
+    assert held["disk"] == 0
+    assert held["host"] < 0.73 * plain.report["weight_bytes"]["host"]

@@ -127,7 +127,7 @@ def test_an_output_is_replaced_only_on_request(cpu, job):
 def test_rows_keep_their_order_ids_and_metadata(cpu, tiny):
     rows = [row | {"max_new_tokens": 40 - n} for n, row in enumerate(random_rows([2] * 30))]
     rows[0] |= {"id": "007", "speed": 1.5, "tags": {"z": ["é", None], "a": 2**63}}
-    result = cpu.run(tiny["llama"], rows)
+    result = cpu.run(tiny["llama"], rows, tuning__pass_tokens=64, speculation__method="none")
     assert [row["id"] for row in result.rows] == ["007", *range(2, 31)]
     assert [len(tokens) for tokens in result.tokens] == list(range(40, 10, -1))
     assert result.rows[0]["metadata"] == {"speed": 1.5, "tags": {"z": ["é", None], "a": 2**63}}

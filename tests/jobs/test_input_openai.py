@@ -48,7 +48,7 @@ def test_chat(cpu, worded):
     options |= {"logit_bias": {"65": 100, "66": 100}}
     rows = [line("a", messages=messages, max_completion_tokens=8, **options)]
     rows += [{"messages": MESSAGES, "max_tokens": 8, "temperature": 1, "top_k": 0, **options}]
-    row, plain = cpu.run(worded, rows).rows
+    [row], [plain] = (cpu.run(worded, [alone]).rows for alone in rows)
     assert body(row)["object"] == "chat.completion"
     assert body(row)["usage"]["prompt_tokens"] == len("system:a\nb|user:Hi|")
     assert body(row)["usage"]["completion_tokens"] == 16

@@ -125,7 +125,9 @@ def test_a_model_that_fits_is_read_once(cpu, hub_folder):
 
 
 def test_only_what_does_not_fit_is_streamed(cpu, hub_folder):
-    report = cpu.run(hub_folder(SMOLLM2), ROWS, memory__host="200MiB").report
+    report = cpu.run(
+        hub_folder(SMOLLM2), ROWS, memory__host="200MiB", tuning__compress=False
+    ).report
     kept, streamed = report["weight_bytes"]["host"], report["weight_bytes"]["disk"]
     assert kept > 100 * MIB and kept + streamed == SMOLLM2_BYTES
     assert report["disk_bytes_read"] == pytest.approx(kept + streamed * report["passes"], rel=0.05)

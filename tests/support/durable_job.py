@@ -8,6 +8,7 @@ import time
 
 import torch
 from safetensors.torch import save_file
+from support.runner import MACHINE
 
 PATIENCE_SECONDS = 60
 
@@ -90,6 +91,7 @@ class DurableJob:
         (self.folder / "job.yaml").write_text(
             "model: model\ninput: in.jsonl\noutput: out.jsonl\nreport: report.json\n"
             f"device: {runner.device}\ndtype: fp32\ngeneration: {{seed: 7}}\n"
+            f"machine: {json.dumps(MACHINE)}\n"
         )
 
     def write(self, rows):

@@ -6,6 +6,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+# Stated, so that plans do not depend on the machine that runs the tests.
+MACHINE = {"disk": "5GB/s", "link": "25GB/s", "memory": "50GB/s", "tflops": 1}
+
 
 @dataclass
 class Result:
@@ -35,7 +38,7 @@ class Runner:
         (self.folder / "in.jsonl").write_bytes(b"\n".join(lines) + b"\n")
         arguments = ["run", "--model", str(model), "--input", "in.jsonl", "--output", "out.jsonl"]
         arguments += ["--report", "report.json", "--overwrite"]
-        for key, value in {"device": self.device, **settings}.items():
+        for key, value in {"device": self.device, "machine": MACHINE, **settings}.items():
             arguments += ["--set", f"{key.replace('__', '.')}={json.dumps(value)}"]
         return arguments
 
@@ -52,6 +55,12 @@ class Runner:
         result = self.attempt(model, rows, **settings)
         assert result.code == 0, (result.message, result.rows)
         return result
+
+    def plan(self, model, rows, **settings):
+        arguments = self.job_arguments(model, rows, settings)
+        done = self.command("plan", "--json", *arguments[1:7], *arguments[10:])
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def refusal(self, model, rows, code=1, **settings):
         """The one line with which the job is refused."""

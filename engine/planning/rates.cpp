@@ -1,0 +1,104 @@
+#include "engine/planning/rates.h"
+
+#include <fmt/ranges.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/cache_folder.h"
+
+namespace spillway {
+namespace {
+
+// Machines may share a home folder, and another release has other kernels.
+std::filesystem::path path_of_records() {
+  utsname system{};
+  uname(&system);
+  return cache_folder() / "machines" / fmt::format("{}-{}.json", system.nodename, SPILLWAY_VERSION);
+}
+
+Json read_records() {
+  try {
+    if (Json records = read_json_file(path_of_records()); records.is_object()) return records;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what is not there is measured.
+  }
+  return Json::object();
+}
+
+void write_record(const std::string& name, const std::vector<double>& values) {
+  Json records = read_records();
+  records[name] = values;
+  try {
+    write_file(path_of_records(), records.dump(2) + '\n');
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is measured again.
+  }
+}
+
+}  // namespace
+
+const DeviceRates& Rates::device() {
+  if (device_rates_) return *device_rates_;
+  const StatedRates& stated = options_.stated;
+  const bool needs_link = device_.info().discrete() && !stated.link_bytes;
+  DeviceRates rates;
+  if (!stated.memory_bytes || !stated.operations || needs_link)
+    rates = measure(device_, options_.room);
+  if (stated.memory_bytes) rates.memory_bytes = rates.expanded_bytes = *stated.memory_bytes;
+  if (stated.operations) {
+    rates.operations = *stated.operations;
+    rates.attention_operations = rates.operations / 2;
+  }
+  rates.link_bytes = stated.link_bytes.value_or(rates.link_bytes);
+  return device_rates_.emplace(rates);
+}
+
+const DeviceRates& Rates::host() {
+  if (!host_rates_)
+    host_rates_ = measure(*open_cpu(), {options_.room.host_bytes, options_.room.host_bytes});
+  return *host_rates_;
+}
+
+double Rates::disk_bytes() {
+  if (options_.stated.disk_bytes) return *options_.stated.disk_bytes;
+  if (disk_bytes_) return *disk_bytes_;
+  std::set<dev_t> disks;
+  int64_t bytes = 0;
+  for (const Weight& weight : model_.weights().list) {
+    struct stat status{};
+    fstat(weight.matrix.extent.file->descriptor(), &status);
+    disks.insert(status.st_dev);
+    bytes += weight.matrix.extent.bytes;
+  }
+  const DiskProbe roomy;
+  const DiskProbe probe{std::min(roomy.buffer_bytes, options_.room.host_bytes)};
+  const bool is_sound = bytes >= kProbeBytes && probe.buffer_bytes == roomy.buffer_bytes;
+  return disk_bytes_.emplace(recall(fmt::format("disks {}", disks), 1, is_sound, [&] {
+                               return std::vector{probe_disk(model_.weights().list, probe)};
+                             }).front());
+}
+
+DeviceRates Rates::measure(Device& device, Footprint room) const {
+  const DeviceInfo& info = device.info();
+  const std::vector<double> values =
+      recall(fmt::format("{} {} {}", info.name, info.software, name_of(dtype_)), 6,
+             std::min(room.device_bytes, room.host_bytes) >= kProbeBytes, [&] {
+               const DeviceRates it = probe_device(device, dtype_, room);
+               return std::vector{it.memory_bytes,         it.operations,     it.overlap,
+                                  it.attention_operations, it.expanded_bytes, it.link_bytes};
+             });
+  return {values[0], values[1], values[2], values[3], values[4], values[5]};
+}
+
+std::vector<double> Rates::recall(const std::string& name, size_t count, bool is_sound,
+                                  const std::function<std::vector<double>()>& measure) const {
+  const Json kept = options_.measures_again ? Json() : read_records().value(name, Json());
+  const auto is_rate = [](const Json& value) { return is_number_in(value, 1, 1e20); };
+  if (kept.is_array() && kept.size() == count && std::ranges::all_of(kept, is_rate)) return kept;
+  std::vector<double> values = measure();
+  if (is_sound) write_record(name, values);
+  return values;
+}
+
+}  // namespace spillway

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/json.h"
+#include "engine/model/model.h"
+#include "engine/planning/probes.h"
+#include "engine/settings.h"
+
+namespace spillway {
+
+// How fast this machine is, for one model and type. Each rate is as the job states it, or else is
+// measured when it is first needed, and then kept in the cache folder for later runs.
+class Rates {
+ public:
+  struct Options {
+    StatedRates stated;
+    Footprint room;  // For measuring in.
+    bool measures_again = false;
+  };
+
+  // The model and the device outlive it.
+  Rates(const Model& model, Device& device, DType dtype, const Options& options)
+      : model_(model), device_(device), dtype_(dtype), options_(options) {}
+
+  const DeviceRates& device();
+  // The CPU's, beside a GPU.
+  const DeviceRates& host();
+  double disk_bytes();
+
+ private:
+  DeviceRates measure(Device& device, Footprint room) const;
+  // `is_sound` tells whether a new measurement is worth keeping.
+  std::vector<double> recall(const std::string& name, size_t count, bool is_sound,
+                             const std::function<std::vector<double>()>& measure) const;
+
+  const Model& model_;
+  Device& device_;
+  DType dtype_;
+  Options options_;
+  std::optional<DeviceRates> device_rates_;
+  std::optional<DeviceRates> host_rates_;
+  std::optional<double> disk_bytes_;
+};
+
+}  // namespace spillway
