@@ -103,7 +103,8 @@ def measure(
         requests.write_text("".join(json.dumps(row) + "\n" for row in rows))
         try:
             model = runner.convert(model, engine)
-            job = Job(model, requests, scratch, device, case.budget_bytes, host_bytes)
+            workload = "" if arguments.rows else case.workload
+            job = Job(model, requests, workload, scratch, device, case.budget_bytes, host_bytes)
             outcome = runner.run(engine, job, setting, abandon_seconds)
             if outcome.seconds and outcome.tokens != asked:
                 raise RunFailed(f"generated {outcome.tokens} tokens of {asked}")

@@ -105,11 +105,13 @@ class Runner:
             return self.run_spillway(launcher, job)
 
     def run_spillway(self, launcher: list[str], job: Job) -> Outcome:
-        settings = [f"input={job.input}", f"device={job.device}", "speculation.method=none"]
+        settings = [f"device={job.device}", "weights.placement=auto", "speculation.method=none"]
         settings += [f"memory.host={job.host_bytes}", f"memory.device={job.budget_bytes}"]
         command = [*launcher, str(self.spillway), "bench", "--json", "--model", str(job.model)]
         command += ["--seconds", str(self.most_seconds), *(f"--set={pair}" for pair in settings)]
-        (details,) = json.loads(self.output_of(command))["runs"]
+        # Only a named workload has a roofline.
+        command += [f"--workload={job.workload}" if job.workload else f"--set=input={job.input}"]
+        details = json.loads(self.output_of(command))["runs"][0]
         report = details["report"]
         return Outcome(report["run_seconds"], report["generated_tokens"], details=details)
 

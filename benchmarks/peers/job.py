@@ -24,6 +24,7 @@ class Row:
 class Job:
     model: Path  # A folder, in the engine's own format.
     input: Path  # Spillway's request rows.
+    workload: str  # Their name, if they are a whole workload.
     scratch: Path  # An empty folder on the model's disk.
     device: str
     budget_bytes: int  # Of the device's memory, which on the CPU is the host's.

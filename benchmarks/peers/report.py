@@ -34,7 +34,7 @@ def scores_of(results: Results) -> dict[Case, Score | None]:
         runs = results.outcomes(case)[best[1]]
         rates = [run.tokens / run.seconds for run in runs if run.seconds]
         return Score(
-            best[1], rates, [run.details[ROOFLINE] for run in runs if ROOFLINE in run.details]
+            best[1], rates, [run.details[ROOFLINE] for run in runs if run.details.get(ROOFLINE)]
         )
 
     cases = {run.case for run in results.runs}
