@@ -28,7 +28,8 @@ std::string title_of(const SpanLabel& label) {
 
 Timeline::Timeline(std::filesystem::path path, int64_t most_bytes)
     : path_(std::move(path)), most_bytes_(most_bytes) {
-  if (path_.has_parent_path()) std::filesystem::create_directories(path_.parent_path());
+  std::error_code told_by_open;
+  std::filesystem::create_directories(path_.parent_path(), told_by_open);
   descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail("cannot write the timeline, {}: {}", path_.string(), system_message());
   unwritten_ = kOpening;

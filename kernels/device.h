@@ -72,7 +72,7 @@ class Device {
 
   // Aligned to 256 bytes, with any content. Empty if `bytes` is 0.
   virtual Buffer allocate(int64_t bytes) = 0;
-  // Host memory as from allocate_pages, which copies and `Gather` reach at the same address. Throws
+  // Host memory as from allocate_pages, which copies and ops reach at the same address. Throws
   // PinningRefused, after which the device still works, if the system will not pin so much.
   virtual Buffer allocate_pinned(int64_t bytes) = 0;
 

@@ -19,7 +19,7 @@
 namespace spillway {
 
 // out = in, rounded to nearest even, or its transpose. `in` may lie at any byte address in host
-// memory, as tensors in real files do; on a GPU it is aligned.
+// memory, as tensors in real files do; on a GPU it is aligned, and either may be in pinned memory.
 struct Convert {
   Tensor in;  // May be compressed, unless `transpose`. As bf16 it then comes out bit for bit.
   Tensor out;

@@ -27,7 +27,7 @@ struct Setting : YamlEntry {
   fs::path folder;
 
   [[noreturn]] void reject(std::string_view expected) const {
-    fail("{} is {:.80}; expected {}", key, dump_json(value), expected);
+    fail("{} is {:.80}; expected {}", key, value.is_boolean() ? text : dump_json(value), expected);
   }
 
   fs::path path() const {
@@ -56,14 +56,26 @@ struct Setting : YamlEntry {
     return is_path ? path().string() : text;
   }
 
+  // For a feature that is off unless it is given a path, which a word for on or off is not.
+  fs::path path_of_feature() const {
+    if (value.is_boolean() || plain_name(text) == "auto" || plain_name(text) == "none")
+      reject("a path, or null for none");
+    if (text.starts_with('$')) reject("a path; variables are not expanded");
+    return path();
+  }
+
   // One, or a list.
-  std::vector<fs::path> paths() const {
+  std::vector<fs::path> folders() const {
     if (value.is_null()) return {};
-    if (!value.is_array()) return {path()};
+    if (!value.is_array()) {
+      if (text.find_first_of(",:; ") != std::string::npos)
+        reject("a list, as in [/nvme0/cache, /nvme1/cache]");
+      return {path_of_feature()};
+    }
     std::vector<fs::path> all;
-    for (const Json& item : texts) {
-      if (!item.is_string()) reject("a list of folders");
-      all.push_back(Setting{{key, item, item}, folder}.path());
+    for (size_t index = 0; index < value.size(); ++index) {
+      if (!texts[index].is_string()) reject("a list of folders");
+      all.push_back(Setting{{key, value[index], texts[index]}, folder}.path_of_feature());
     }
     return all;
   }
@@ -73,7 +85,7 @@ struct Setting : YamlEntry {
     if (value.is_null() || text == "auto") return std::nullopt;
     const std::optional<int64_t> size =
         text.ends_with("/s") ? parse_bytes(text.substr(0, text.size() - 2)) : std::nullopt;
-    if (!size || *size == 0) reject("a rate such as 7GB/s");
+    if (!size || *size == 0 || text.ends_with("b/s")) reject("bytes a second, as in 7GB/s");
     return static_cast<double>(*size);
   }
 
@@ -175,12 +187,14 @@ const std::map<std::string_view, Setter>& setters() {
        }},
       {"parallelism", [](Job&, const Setting& it) { it.allow_only({"auto"}); }},
       {"weights.cache_dirs",
-       [](Job& job, const Setting& it) { job.engine.cache_dirs = it.paths(); }},
-      {"timeline", [](Job& job, const Setting& it) { job.timeline = it.path(); }},
+       [](Job& job, const Setting& it) { job.engine.cache_dirs = it.folders(); }},
+      {"timeline", [](Job& job, const Setting& it) { job.timeline = it.path_of_feature(); }},
       {"tuning.compress",
        [](Job& job, const Setting& it) {
          job.engine.tuning.compress =
-             it.choose<std::optional<bool>>({{"auto", {}}, {"true", true}, {"false", false}});
+             it.value.is_boolean()
+                 ? it.value.get<bool>()
+                 : it.choose<std::optional<bool>>({{"auto", {}}, {"true", true}, {"false", false}});
        }},
       {"tuning.host_kv_layers",
        [](Job& job, const Setting& it) { job.engine.tuning.host_kv_layers = it.count(0); }},

@@ -87,6 +87,7 @@ void check_paths(const Job& job, const RunOptions& options) {
 void check_report_path(const fs::path& report, const Job& job, bool overwrite) {
   if (report.empty() || report == "-" || fs::is_other(report)) return;
   refuse_if_read(report, job);
+  refuse_if_same(report, job.output, "output");
   if (fs::is_directory(report))
     fail<UsageError>("the report, {}, is a folder; name a file", report.string());
   if (!overwrite && fs::exists(report) && !is_empty_or_a_report(report)) {

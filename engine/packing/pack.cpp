@@ -40,13 +40,23 @@ void check_destination(const Model& model, const fs::path& source, const fs::pat
   }
 }
 
-void remove_small_files(const fs::path& folder) {
-  // Some count only once tokenizer.json has gone.
-  for (std::vector<fs::path> names; !(names = small_files(folder)).empty();) {
-    for (const fs::path& name : names) fs::remove(folder / name);
+// Nothing is ever deleted, since a file may be the user's, and nothing is written through a link.
+void check_small_files(const fs::path& source, const fs::path& out) {
+  const std::vector<fs::path> names = small_files(source);
+  for (const fs::path& name : small_files(out)) {
+    if (std::ranges::count(names, name) == 0) {
+      fail<UsageError>(
+          "{} would be taken for part of the new pack; move it away, or name another folder",
+          (out / name).string());
+    }
   }
-  std::error_code absent_or_in_use;
-  fs::remove(folder / "additional_chat_templates", absent_or_in_use);
+  for (const fs::path& name : names) {
+    for (fs::path part = name; !part.empty(); part = part.parent_path()) {
+      if (fs::is_symlink(out / part))
+        fail<UsageError>("{} is a link; move it away, or name another folder",
+                         (out / part).string());
+    }
+  }
 }
 
 void copy_small_files(const fs::path& source, const fs::path& out) {
@@ -67,7 +77,6 @@ int64_t fill_folder(const Packer& packer, const fs::path& source, const fs::path
   packer.write(writer, out, "packing", control);
   const int64_t bytes = writer.finish();
   fs::remove(pack);
-  remove_small_files(out);
   copy_small_files(source, out);
   writer.commit();
   return bytes;
@@ -82,17 +91,23 @@ PackResult pack_model(const fs::path& source, const fs::path& out, bool overwrit
   check_destination(model, source, out);
   const fs::path pack = out / kPackFileName;
   const bool existed = fs::exists(out);
+  const bool was_empty = !existed || fs::is_empty(out);
   std::optional<OutputLock> lock(OutputFiles{pack});
   try {
     if (fs::exists(pack) && !overwrite) {
       fail<UsageError>("{} already holds a pack; pass --overwrite to replace it", out.string());
     }
+    check_small_files(source, out);
     return {packer.source_bytes(), fill_folder(packer, source, out, control),
             model.weights().main_dtype()};
   } catch (...) {
-    if (!fs::exists(pack)) remove_small_files(out);
+    std::error_code in_use;
+    if (was_empty && !fs::exists(pack)) {
+      for (const fs::path& name : small_files(source)) fs::remove(out / name, in_use);
+      fs::remove(out / "additional_chat_templates", in_use);
+    }
     lock.reset();
-    if (std::error_code in_use; !existed) fs::remove(out, in_use);
+    if (!existed) fs::remove(out, in_use);
     throw;
   }
 }

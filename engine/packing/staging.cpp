@@ -35,19 +35,23 @@ void with_staged_model(const Model& source, DType dtype, std::span<const fs::pat
   const StagedCopy copy(source, dtype, cache_dirs, control);
   for (bool remade = false;; remade = true) {
     const Model staged = copy.open_or_make();
+    fs::path spoilt;
     try {
       return work(staged);
     } catch (const DamagedPack& damage) {
       if (!copy.has_stripe(damage.path)) throw;
-      copy.remove(staged);
-      if (remade) {
-        fail(
-            "{} was damaged as soon as it was written; check its disk, or change "
-            "weights.cache_dirs",
-            damage.path.string());
-      }
-      notice("{} is damaged, so the copy is made again", damage.path.string());
+      spoilt = damage.path;
+    } catch (const Error&) {
+      const File& file = staged.checkpoint().files().front();
+      if (!file.changed()) throw;
+      spoilt = file.path();
     }
+    copy.remove(staged);
+    if (remade) {
+      fail("{} was damaged as soon as it was written; check its disk, or change weights.cache_dirs",
+           spoilt.string());
+    }
+    notice("{} is damaged, so the copy is made again", spoilt.string());
   }
 }
 

@@ -54,3 +54,15 @@ def test_values_mean_what_people_mean(run, text, expected):
 def test_what_would_be_misread_is_refused(run, text, words):
     done = run(text)
     assert done.returncode == 2 and words in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"weights.cache_dirs={it}" for it in ("false", "none", "[auto]", "a,b", "a b", "$TMP/a")),
+        *("timeline=true", "timeline=off", "machine.disk=7Gb/s", "speculation.method=off"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused(cpu, setting):
+    done = cpu.command("plan", "--model", "absent", "--set", setting)
+    assert done.returncode == 2 and "expected" in done.stderr

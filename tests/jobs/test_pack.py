@@ -196,6 +196,25 @@ def test_only_a_pack_is_replaced_and_only_when_asked(cpu, tiny, llama, tmp_path)
     assert contents(folder) == fresh | {"notes.txt": b"the user's"}
 
 
+def test_overwriting_deletes_nothing_and_follows_no_link(cpu, llama, tmp_path):
+    folder, _ = pack(cpu, llama)
+    before = contents(folder)
+    (folder / "chat_template.jinja").write_text("the user's")
+    assert "chat_template.jinja would be taken" in pack(cpu, llama, "--overwrite", code=2)[1]
+    (folder / "chat_template.jinja").unlink()
+
+    (folder / "config.json").rename(tmp_path / "mine.json")
+    (folder / "config.json").symlink_to(tmp_path / "mine.json")
+    assert "config.json is a link" in pack(cpu, llama, "--overwrite", code=2)[1]
+    (tmp_path / "mine.json").replace(folder / "config.json")
+
+    source = shutil.copytree(llama, tmp_path / "linked")
+    (source / "config.json").unlink()
+    (source / "config.json").symlink_to(folder / "config.json")
+    pack(cpu, source, "--overwrite")
+    assert contents(folder) == before
+
+
 def test_a_full_disk_leaves_what_was_there(cpu, tiny, llama):
     folder, message = pack(cpu, llama, code=1, **limit_files_to(50_000))
     assert "free some space" in message and not folder.exists()

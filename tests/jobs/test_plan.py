@@ -101,5 +101,5 @@ def test_the_summary_and_the_refusals(cpu, tiny):
     titles = [line.split()[0] for line in cpu.command(*command).stdout.splitlines()]
     assert {"Weights", "KV", "Passes", "Time", "With"} <= set(titles)
     assert "smallest that would do" in cpu.command(*command, "--set", "memory.host=2MiB").stderr
-    assert "a rate such as 7GB/s" in cpu.command(*command, "--set", "machine.disk=7").stderr
+    assert "as in 7GB/s" in cpu.command(*command, "--set", "machine.disk=7").stderr
     assert cpu.command("plan").returncode == 2

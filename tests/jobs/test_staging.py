@@ -8,6 +8,7 @@ import pytest
 import torch
 from jobs.test_pack import compressible  # noqa: F401
 from safetensors.torch import load_file, save_file
+from support.durable_job import DurableJob
 from support.runner import smallest_budget
 from support.tiny_models import random_rows
 
@@ -120,6 +121,16 @@ def test_a_damaged_copy_is_made_again(cpu, source, damage, placement):
     damage(stripes(cpu)[0])
     assert cpu.run(source, ROWS, weights__placement=placement, **DISKS).rows == expected
     assert stripes(cpu)[0].read_bytes() == sound
+
+
+def test_a_copy_that_is_cut_short_during_a_job_is_made_again(cpu):
+    job = DurableJob(cpu)
+    job.write([{"prompt_token_ids": [n], "max_new_tokens": 100} for n in range(8)])
+    settings = ["--set=weights={cache_dirs: [a], placement: disk}", "--set=tuning.kv_tokens=1"]
+    process = job.start_and_await("state", *settings)
+    os.truncate(stripes(cpu)[0], 8192)
+    assert "made again" in process.communicate()[1] and process.returncode == 0
+    assert job.output.read_text() == job.unbroken(*settings)
 
 
 def test_a_job_is_the_same_with_and_without_a_copy(cpu, tiny):
