@@ -1,16 +1,6 @@
 #include "engine/engine.h"
 
 namespace spillway {
-namespace {
-
-// What a token's keys and values depend on, beside the tokens before it.
-std::optional<Prefix> root_of(const ModelSpec& spec, const Prompt& prompt) {
-  if (spec.encoder) return std::nullopt;
-  const auto* rotary = std::get_if<Rotary>(&spec.positions);
-  return rotary != nullptr && rotary->varies_at(prompt.length()) ? -prompt.length() : 0;
-}
-
-}  // namespace
 
 std::unique_ptr<Device> open_device(const EngineSettings& settings) {
   if (settings.device == DeviceKind::cpu) return open_cpu();
@@ -45,9 +35,7 @@ Engine::Engine(const Task& task, Device& device, const std::stop_token& stop, co
 
 void Engine::submit(int64_t id, Request request, const Json& saved) {
   Decoder decoder(id, std::move(request), saved, spec_.vocabulary);
-  Group group = decoder.group();
-  group.root = root_of(spec_, group.prompt);
-  scheduler_.add(std::move(group));
+  scheduler_.add(decoder.group());
   decoders_.emplace(id, std::move(decoder));
   --requests_to_come_;
 }

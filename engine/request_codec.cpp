@@ -46,9 +46,7 @@ auto stop_test(const Tokenizer& tokenizer, const std::vector<std::string>& stops
 
 RequestCodec::RequestCodec(const std::filesystem::path& model_folder, const ModelSpec& spec,
                            Generation generation, std::time_t local_time)
-    : vocabulary_(spec.vocabulary),
-      context_tokens_(spec.context_tokens),
-      has_encoder_(spec.encoder.has_value()),
+    : spec_(spec),
       local_time_(local_time),
       generation_(std::move(generation)),
       tokenizer_(Tokenizer::load(model_folder)) {
@@ -95,9 +93,9 @@ Request RequestCodec::make_request(Tokens prompt, const Json& options, const Jso
   const Generation generation = generation_.with_row(options);
   Request request = with_code("invalid_option", [&] { return read_options(generation, id); });
   // Some checkpoints name an end token that they do not have.
-  std::erase_if(request.end_tokens, [&](int32_t token) { return token >= vocabulary_; });
+  std::erase_if(request.end_tokens, [&](int32_t token) { return token >= spec_.vocabulary; });
   request.prompt.tokens = std::move(prompt);
-  if (has_encoder_) {
+  if (spec_.encoder) {
     const Json& start = generation.value({"decoder_start_token_id"});
     if (start.is_null())
       reject("invalid_option", "the checkpoint names no decoder_start_token_id; set one");
@@ -106,6 +104,7 @@ Request RequestCodec::make_request(Tokens prompt, const Json& options, const Jso
 
   read_choices(generation, request);
   fit_context(generation, request);
+  request.prompt.root = spec_.prefix_root(request.prompt.length());
   if (!request.constraints.choices.empty()) {
     // These could ban every choice, and are often the checkpoint's own.
     request.constraints.no_repeat_ngram_size = 0;
@@ -117,8 +116,8 @@ Request RequestCodec::make_request(Tokens prompt, const Json& options, const Jso
     request.reaches_stop = stop_test(*tokenizer_, request.display.stop_strings);
   }
   request.prompt_logprobs =
-      generation.get({"prompt_logprobs"}, request.max_new_tokens == 0 && !has_encoder_);
-  if (request.prompt_logprobs && has_encoder_) {
+      generation.get({"prompt_logprobs"}, request.max_new_tokens == 0 && !spec_.encoder);
+  if (request.prompt_logprobs && spec_.encoder) {
     reject("invalid_option",
            "an encoder gives its prompt no probabilities, so there are no prompt_logprobs");
   }
@@ -157,7 +156,7 @@ void RequestCodec::read_choices(const Generation& generation, Request& request) 
 void RequestCodec::fit_context(const Generation& generation, Request& request) const {
   Prompt& prompt = request.prompt;
   // Most strategies never feed the last token back.
-  const int64_t positions = context_tokens_ + (request.strategy == Strategy::contrast ? 0 : 1);
+  const int64_t positions = spec_.context_tokens + (request.strategy == Strategy::contrast ? 0 : 1);
   const auto limit_of = [&] {
     const std::vector<Tokens>& choices = request.constraints.choices;
     if (!choices.empty())
@@ -175,11 +174,12 @@ void RequestCodec::fit_context(const Generation& generation, Request& request) c
     // not.
     const Generation::Length limit = limit_of();
     const int64_t wanted = std::max<int64_t>(
-        limit.is_users ? limit.new_tokens : std::min(limit.new_tokens, context_tokens_ / 2), 1);
-    Tokens& tokens = has_encoder_ ? prompt.source : prompt.tokens;
-    if (const int64_t most = has_encoder_ ? context_tokens_ : positions - wanted;
-        most > 0 && std::ssize(tokens) > (limit.is_users ? most : context_tokens_)) {
-      truncate(tokens, most, side == true ? !has_encoder_ : side == "left",
+        limit.is_users ? limit.new_tokens : std::min(limit.new_tokens, spec_.context_tokens / 2),
+        1);
+    Tokens& tokens = spec_.encoder ? prompt.source : prompt.tokens;
+    if (const int64_t most = spec_.encoder ? spec_.context_tokens : positions - wanted;
+        most > 0 && std::ssize(tokens) > (limit.is_users ? most : spec_.context_tokens)) {
+      truncate(tokens, most, side == true ? !spec_.encoder : side == "left",
                tokenizer_ ? encode("", true) : Tokens());
     }
   }
@@ -187,10 +187,10 @@ void RequestCodec::fit_context(const Generation& generation, Request& request) c
   const int64_t prompt_tokens = std::ssize(prompt.tokens);
   const int64_t room = positions - prompt_tokens;
   const Generation::Length limit = limit_of();
-  if (prompt.length() > context_tokens_ || room < 1) {
+  if (prompt.length() > spec_.context_tokens || room < 1) {
     reject("prompt_too_long",
            "the prompt has {} tokens, and the model's context is {}; set truncate to cut it",
-           prompt.length(), context_tokens_);
+           prompt.length(), spec_.context_tokens);
   }
   if (limit.new_tokens < 0)
     reject("prompt_too_long", "the prompt has {} tokens, more than max_length", prompt_tokens);
@@ -198,7 +198,7 @@ void RequestCodec::fit_context(const Generation& generation, Request& request) c
     reject("prompt_too_long",
            "the prompt has {} tokens, so the model's context of {} leaves room for {} new ones, "
            "not {}",
-           prompt_tokens, context_tokens_, room, limit.new_tokens);
+           prompt_tokens, spec_.context_tokens, room, limit.new_tokens);
   }
   request.max_new_tokens = std::min(limit.new_tokens, room);
   if (const auto least = generation.length({"min_new_tokens"}, "min_length", prompt_tokens);
@@ -211,9 +211,9 @@ void RequestCodec::check_tokens(const Request& request) const {
   const auto check = [&](const char* code, std::string_view where,
                          std::span<const int32_t> tokens) {
     for (const int32_t token : tokens) {
-      if (token >= vocabulary_)
+      if (token >= spec_.vocabulary)
         reject(code, "token {} in {} is outside the model's vocabulary of {}", token, where,
-               vocabulary_);
+               spec_.vocabulary);
     }
   };
   check("invalid_prompt", "the prompt", request.prompt.tokens);

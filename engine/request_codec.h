@@ -66,9 +66,7 @@ class RequestCodec {
   void check_tokens(const Request& request) const;
   Json write_answer(const Request& request, const Answer& answer) const;
 
-  int64_t vocabulary_;
-  int64_t context_tokens_;
-  bool has_encoder_;
+  ModelSpec spec_;
   std::time_t local_time_;
   Generation generation_;
   std::optional<Tokenizer> tokenizer_;

@@ -8,7 +8,7 @@ namespace spillway {
 namespace {
 
 PrefixIndex::Key next_key(const Group& group, const Group::Branch& branch) {
-  PrefixIndex::Key key{branch.indexed_blocks == 0 ? group.root.value_or(0) : branch.prefix};
+  PrefixIndex::Key key{branch.indexed_blocks == 0 ? group.prompt.root.value_or(0) : branch.prefix};
   for (int place = 0; place < kBlockTokens; ++place)
     key.tokens[place] = group.token_at(branch, branch.indexed_blocks * kBlockTokens + place);
   return key;
@@ -32,7 +32,7 @@ void Group::adopt_prefix(int64_t most, BlockPool& pool) {
   // The tokens whose logits are wanted must be computed again.
   const int64_t known = (next_scored < std::ssize(prompt.tokens) ? next_scored : length()) - 1;
   Branch& first = branches.front();
-  for (; root && first.indexed_blocks < std::min(most, known / kBlockTokens);
+  for (; prompt.root && first.indexed_blocks < std::min(most, known / kBlockTokens);
        ++first.indexed_blocks) {
     const auto entry = pool.index().find(next_key(*this, first));
     if (!entry) break;
@@ -65,7 +65,8 @@ void Group::occupy(BlockPool& pool) {
 
 void Group::index_blocks(BlockPool& pool) {
   Branch& first = branches.front();
-  for (; root && first.indexed_blocks < first.cached_tokens / kBlockTokens; ++first.indexed_blocks)
+  for (; prompt.root && first.indexed_blocks < first.cached_tokens / kBlockTokens;
+       ++first.indexed_blocks)
     first.prefix = pool.index().add(next_key(*this, first), first.blocks[first.indexed_blocks]);
 }
 

@@ -34,12 +34,11 @@ struct Group {
   Prompt prompt;
   Growth growth;
   std::vector<Branch> branches;
-  // Groups with the same root have the same keys and values for the same tokens.
-  std::optional<Prefix> root;
   // The prompt's tokens from this one on have yet to be scored.
   int64_t next_scored = INT64_MAX;
 
   std::vector<int32_t> source_blocks;
+  int64_t likely_shared_tokens = 0;  // With the group that came before it.
   int64_t adopted_blocks = 0;
   bool has_started = false;
 

@@ -10,11 +10,6 @@
 
 namespace spillway {
 
-// Names a run of whole blocks of tokens from position 0. The index hands out positive names, each
-// once. The others are for empty runs: callers keep apart what must not be shared by starting from
-// different ones.
-using Prefix = int64_t;
-
 // Finds computed blocks by all the tokens up to their end. Tokens are compared, not only hashed.
 class PrefixIndex {
  public:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,11 @@ namespace spillway {
 
 using Tokens = std::vector<int32_t>;
 
+// Names a run of whole blocks of tokens from position 0. The index hands out positive names, each
+// once. The others are for empty runs: callers keep apart what must not be shared by starting from
+// different ones.
+using Prefix = int64_t;
+
 // Hashes of runs of tokens can be chained through `before`.
 inline uint64_t hash_tokens(uint64_t before, std::span<const int32_t> tokens) {
   for (const int32_t token : tokens) before = random_bits(before, token);
@@ -20,8 +26,9 @@ inline uint64_t hash_tokens(uint64_t before, std::span<const int32_t> tokens) {
 
 // What a request starts from.
 struct Prompt {
-  Tokens tokens;  // The decoder's; not empty.
-  Tokens source;  // The encoder's, if the model has one.
+  Tokens tokens;               // The decoder's; not empty.
+  Tokens source;               // The encoder's, if the model has one.
+  std::optional<Prefix> root;  // From ModelSpec::prefix_root. With none, nothing is shared.
 
   // As users count it.
   int64_t length() const { return std::ssize(source.empty() ? tokens : source); }
@@ -30,8 +37,8 @@ struct Prompt {
   // For each block that other requests might compute for it, a hash of the tokens up to its end.
   std::vector<uint32_t> prefix_hashes() const {
     std::vector<uint32_t> hashes;
-    uint64_t hash = 0;
-    for (size_t end = kBlockTokens; end < tokens.size(); end += kBlockTokens) {
+    uint64_t hash = root.value_or(0);
+    for (size_t end = kBlockTokens; root && end < tokens.size(); end += kBlockTokens) {
       hash = hash_tokens(hash, std::span(tokens).first(end).last(kBlockTokens));
       hashes.push_back(static_cast<uint32_t>(hash));
     }

@@ -14,13 +14,25 @@ void Scheduler::add(Group group) {
     fail("a request of {} + {} tokens is larger than any that was planned for", prompt.length(),
          group.growth.fed_tokens);
   }
-  waiting_tokens_ += prompt.length();
+  if (prompt.root && prompt.root == last_prompt_.root && group.next_scored == INT64_MAX) {
+    const auto end = std::ranges::mismatch(prompt.tokens, last_prompt_.tokens).in1;
+    group.likely_shared_tokens =
+        round_down(std::min(end - prompt.tokens.begin(), prompt.length() - 1), kBlockTokens);
+  }
+  last_prompt_ = prompt;
+  count_waiting(group, 1);
   waiting_.push_back(std::move(group));
   by_id_[waiting_.back().id] = std::prev(waiting_.end());
 }
 
 bool Scheduler::wants_more() const {
-  return waiting_tokens_ < limits_.tokens && std::ssize(waiting_) < limits_.sequences;
+  return waiting_tokens_ < limits_.tokens && std::ssize(waiting_) < limits_.sequences &&
+         waiting_shared_tokens_ <= limits_.relisted_blocks * kBlockTokens;
+}
+
+void Scheduler::count_waiting(const Group& group, int sign) {
+  waiting_tokens_ += sign * (group.prompt.length() - group.likely_shared_tokens);
+  waiting_shared_tokens_ += sign * group.likely_shared_tokens;
 }
 
 Batch Scheduler::next_batch(const Slack& slack) {
@@ -80,7 +92,7 @@ std::vector<BlockCopy> Scheduler::grow_or_pause() {
     Group& youngest = running_.back();
     wanted -= youngest.blocks_to_grow();
     youngest.vacate(pool_);
-    waiting_tokens_ += youngest.prompt.length();
+    count_waiting(youngest, 1);
     waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
   }
   std::vector<BlockCopy> copies;
@@ -124,7 +136,7 @@ bool Scheduler::admit(Group& group, const Tally& pass, int64_t free_tokens) {
     cached_prompt_tokens_ +=
         std::min(group.adopted_blocks * kBlockTokens, std::ssize(group.prompt.tokens));
   }
-  waiting_tokens_ -= group.prompt.length();
+  count_waiting(group, -1);
   running_.splice(running_.end(), waiting_, waiting_.begin());
   return true;
 }

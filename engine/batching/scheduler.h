@@ -70,6 +70,7 @@ class Scheduler {
     bool all_fit = true;
   };
 
+  void count_waiting(const Group& group, int sign);
   std::vector<BlockCopy> grow_or_pause();
   int64_t likely_blocks(const Group& group) const;
 
@@ -81,7 +82,9 @@ class Scheduler {
   BatchLimits limits_;
   BlockPool pool_;
   std::list<Group> waiting_;
-  int64_t waiting_tokens_ = 0;
+  int64_t waiting_tokens_ = 0;  // That are likely to need computing.
+  int64_t waiting_shared_tokens_ = 0;
+  Prompt last_prompt_;
   std::list<Group> running_;  // Oldest first, so only the last can be partway through its tokens.
   std::unordered_map<int64_t, std::list<Group>::iterator> by_id_;
   int64_t pauses_ = 0;

@@ -104,6 +104,13 @@ struct ModelSpec {
 
   const StackSpec& stack(Stack which) const { return which == Stack::encoder ? *encoder : decoder; }
   int64_t table_width() const { return embedding.width != 0 ? embedding.width : width; }
+  // Prompts with the same number have the same keys and values for the same first tokens. There is
+  // none where these depend on later tokens too.
+  std::optional<int64_t> prefix_root(int64_t prompt_tokens) const {
+    if (encoder) return std::nullopt;
+    const auto* rotary = std::get_if<Rotary>(&positions);
+    return rotary != nullptr && rotary->varies_at(prompt_tokens) ? -prompt_tokens : 0;
+  }
   // Of a token's keys and values in one layer.
   int64_t kv_token_bytes(DType dtype) const {
     return 2 * decoder.layers.front().attention.kv_width() * size_of(dtype);

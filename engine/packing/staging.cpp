@@ -42,9 +42,9 @@ void with_staged_model(const Model& source, DType dtype, std::span<const fs::pat
       if (!copy.has_stripe(damage.path)) throw;
       spoilt = damage.path;
     } catch (const Error&) {
-      const File& file = staged.checkpoint().files().front();
-      if (!file.changed()) throw;
-      spoilt = file.path();
+      const File* file = staged.weights().list.front().matrix.extent.file;
+      if (!file->changed()) throw;
+      spoilt = file->path();
     }
     copy.remove(staged);
     if (remade) {

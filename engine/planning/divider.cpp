@@ -111,7 +111,7 @@ Sizes Divider::most_sizes() const {
   const int64_t blocks =
       workload_.kv_blocks / std::max<int64_t>(workload_.sequences / appetite.sequences / 2, 1);
   return {std::max(std::min(tokens, appetite.tokens), least.tokens),
-          std::max(blocks, least.kv_blocks)};
+          std::max(blocks + workload_.longest_shared_tokens / kBlockTokens, least.kv_blocks)};
 }
 
 // The largest units whose buffers take no more than a quarter of the memory that is to spare, and
@@ -168,6 +168,8 @@ void Divider::refuse(const WeightPlan& weights, const Sizes& sizes, std::string_
         "weights.placement: auto, what does not fit is streamed",
         demand, format_bytes(kept), sizes_needed);
   }
+  if (const Tuning& tuning = task_.settings.tuning; tuning.pass_tokens || tuning.kv_tokens)
+    fail("not enough memory for the sizes under tuning: {}", sizes_needed);
   const std::string largest =
       workload_.largest_name.empty()
           ? ""

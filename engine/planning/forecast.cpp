@@ -163,11 +163,15 @@ Resource Forecast::bottleneck() const {
 }
 
 Forecaster::Forecaster(const Workload& workload, int64_t usual_new_tokens)
-    : requests_(workload.requests) {
-  std::vector<RowShape> rows = workload.sample;
-  for (RowShape& row : rows) {
+    : requests_(workload.requests), shared_blocks_(workload.longest_shared_tokens / kBlockTokens) {
+  const auto as_usual = [&](RowShape row) {
     if (row.may_stop_early) row.steps = std::min(row.steps, usual_new_tokens);
-  }
+    return row;
+  };
+  longest_ =
+      std::ranges::max({workload.longest[0], as_usual(workload.longest[1])}, {}, &RowShape::steps);
+  std::vector<RowShape> rows;
+  std::ranges::transform(workload.sample, std::back_inserter(rows), as_usual);
   std::ranges::stable_sort(rows, std::greater(), &RowShape::steps);
   const int64_t size = std::ssize(rows);
   const int64_t kinds = std::min(size, kMostKinds);
@@ -178,6 +182,21 @@ Forecaster::Forecaster(const Workload& workload, int64_t usual_new_tokens)
 }
 
 Forecast Forecaster::forecast(const BatchLimits& limits, const PassCost& cost) const {
+  BatchLimits own = limits;
+  own.kv_blocks -= shared_blocks_;
+  Forecast all = rehearse_all(own, cost);
+  // The longest row may be lost among the kinds, and outlast them.
+  const double passes = std::max(static_cast<double>(longest_.steps) - all.passes, 0.0);
+  const auto rows = static_cast<double>(longest_.branches);
+  const double keys =
+      rows * (longest_.source_tokens + longest_.prompt_tokens + longest_.steps - passes / 2);
+  const PassTime time = cost.time_of({rows, rows, keys, keys});
+  all.passes += passes;
+  all.seconds_by_bottleneck[static_cast<int>(time.bottleneck)] += passes * time.seconds;
+  return all;
+}
+
+Forecast Forecaster::rehearse_all(const BatchLimits& limits, const PassCost& cost) const {
   const auto rehearse = [&](int64_t requests) {
     return Rehearsal(kinds_, requests, limits, cost).run();
   };

@@ -28,7 +28,12 @@ class Forecaster {
   Forecast forecast(const BatchLimits& limits, const PassCost& cost) const;
 
  private:
+  Forecast rehearse_all(const BatchLimits& limits, const PassCost& cost) const;
+
   int64_t requests_;
+  int64_t
+      shared_blocks_;  // Rows come in the order of their prefixes, so about one is held at once.
+  RowShape longest_;
   std::vector<RowShape> kinds_;  // Equally common, the longest first.
 };
 

@@ -18,6 +18,8 @@ struct DraftPlan {
 };
 
 struct Plan {
+  static constexpr int64_t kGuessesForOneRow = 64;  // More would gain next to nothing.
+
   WeightPlan weights;
   BatchLimits batch;
   bool looks_up = false;

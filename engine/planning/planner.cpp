@@ -30,9 +30,15 @@ class Planner {
 
   Plan run() {
     const SpeculationMethod method = settings_.speculation;
-    drafts_ = method == SpeculationMethod::draft;
+    const bool guesses = method != SpeculationMethod::none && task_.workload.may_speculate;
+    drafts_ = guesses && method == SpeculationMethod::draft;
     Candidate best = best_of_all();
-    if (method != SpeculationMethod::none && task_.workload.may_speculate) add_guesses(best);
+    if (guesses) add_guesses(best);
+    if (task_.draft != nullptr && !best.sizes.drafts) {
+      notice("the draft model is left out, since {}",
+             guesses ? "this job leaves little compute idle, or little memory"
+                     : "no row could use its guesses");
+    }
 
     Plan plan = divider_.plan(*best.weights, best.sizes, keeps_);
     plan.looks_up = best.sizes.guessed_tokens > 0 && method != SpeculationMethod::draft;
@@ -195,28 +201,25 @@ class Planner {
 
   // No forecast can tell what guesses will gain, so their memory may cost only a little.
   void add_guesses(Candidate& best) {
-    const Plan plain = divider_.plan(*best.weights, best.sizes, keeps_);
-    const PassCost cost = cost_of(plain);
-    const Forecast forecast = at_limit_.forecast(plain.batch, cost);
-    const bool mostly_idles =
-        static_cast<double>(cost.free_tokens()) >= 3 * forecast.tokens / forecast.passes;
+    Plan plain = divider_.plan(*best.weights, best.sizes, keeps_);
     if (task_.draft != nullptr && !drafts_) {
+      const PassCost cost = cost_of(plain);
+      const Forecast forecast = at_limit_.forecast(plain.batch, cost);
       Sizes least = with_fixed(divider_.least_sizes());
       least.drafts = true;
-      drafts_ = mostly_idles && divider_.fits(*best.weights, least);
+      drafts_ = cost.free_tokens() * forecast.passes >= 3 * forecast.tokens &&
+                divider_.fits(*best.weights, least);
       if (drafts_) {
         best = best_of_all();
-      } else {
-        notice("the draft model is left out, since {}",
-               mostly_idles ? "it does not fit beside this job"
-                            : "this job leaves little compute idle");
+        plain = divider_.plan(*best.weights, best.sizes, keeps_);
       }
     }
 
     const double most_seconds = best.seconds * (drafts_ ? 1.06 : 1.01);
     const int64_t least_blocks = with_fixed(divider_.least_sizes()).kv_blocks;
     Sizes sizes = best.sizes;
-    sizes.guessed_tokens = std::min(cost.free_tokens() - 1, plain.batch.sequences * 64);
+    sizes.guessed_tokens =
+        std::min(cost_of(plain).free_tokens() - 1, plain.batch.sequences * Plan::kGuessesForOneRow);
     for (; sizes.guessed_tokens > 0; sizes.guessed_tokens = sizes.guessed_tokens * 3 / 4) {
       sizes.kv_blocks = least_blocks;
       sizes.kv_blocks = blocks_that_fit(*best.weights, sizes, best.sizes.kv_blocks);

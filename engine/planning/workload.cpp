@@ -30,6 +30,9 @@ void Workload::add(const Request& request) {
   }
 
   const auto raise = [](auto& most, auto value) { most = std::max(most, value); };
+  if (RowShape& most = longest[shape.may_stop_early ? 1 : 0]; shape.steps > most.steps)
+    most = shape;
+  raise(longest_shared_tokens, shape.shared_tokens);
   raise(largest_kv_blocks, blocks);
   raise(longest_source, std::ssize(prompt.source));
   const Extras own = request.extras();

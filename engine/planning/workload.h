@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,9 @@ struct Workload {
   // If every request runs to its limit, and if those that may stop early are short.
   int64_t kv_blocks = 0;
   int64_t short_kv_blocks = 0;
-  std::vector<RowShape> sample;  // Drawn evenly.
+  std::vector<RowShape> sample;       // Drawn evenly.
+  std::array<RowShape, 2> longest{};  // Of those that run to their limit, and of the others.
+  int64_t longest_shared_tokens = 0;
   bool may_stop_early = false;
   bool may_speculate = false;
 

@@ -58,10 +58,9 @@ std::vector<GuessTree::Node> Drafter::guess(std::span<const Row> rows, double le
     if (!can_read(row)) continue;
     const int branches = growing.back().is_sampled() ? 1 : limits_.extras.branches;
     scheduler_.add({.id = std::ssize(growing) - 1,
-                    .prompt = {Tokens(row.text.begin(), row.text.end())},
+                    .prompt = {.tokens = {row.text.begin(), row.text.end()}, .root = 0},
                     .growth = {branches, DraftPlan::kLongestPath - 1},
-                    .branches = {Group::Branch{}},
-                    .root = 0});
+                    .branches = {Group::Branch{}}});
   }
 
   while (!scheduler_.idle()) {

@@ -7,9 +7,8 @@
 namespace spillway {
 namespace {
 
-constexpr int64_t kLongestPath = 64;
 // Where the tokens do not go round, it is better to give this many to the oldest rows, which are
-// the longest and so decide when the job ends.
+// mostly the longest and so decide when the job ends.
 constexpr int64_t kLeastTokensEach = 4;
 
 Tokens text_of(const Decoder& row) {
@@ -41,7 +40,7 @@ std::vector<Paths> Speculator::guess(std::span<const Decoder* const> rows, int64
     learn(row);
     const int64_t new_tokens = std::ssize(row.tokens());
     const int64_t most =
-        std::min({tokens_each, kLongestPath, request.growth().fed_tokens - new_tokens});
+        std::min({tokens_each, Plan::kGuessesForOneRow, request.growth().fed_tokens - new_tokens});
     Tokens text = text_of(row);
     Forecast& forecast = forecasts[row.id()] = {new_tokens};
     if (looks_up_) forecast.match = Lookup::find(text, most);

@@ -13,7 +13,7 @@ std::vector<int64_t> order_of(const std::vector<std::pair<std::string, int>>& ro
   const TemporaryFolder folder;
   RowOrder order(window_bytes, folder.path());
   for (int64_t number = 0; number < std::ssize(rows); ++number) {
-    Request request{.max_new_tokens = rows[number].second};
+    Request request{.prompt = {.root = 0}, .max_new_tokens = rows[number].second};
     for (const char letter : rows[number].first + "!")
       request.prompt.tokens.insert(request.prompt.tokens.end(), kBlockTokens, letter);
     order.add(number, request);

@@ -12,7 +12,7 @@ namespace {
 using testing::ElementsAre;
 
 Group group_of(int64_t id, Prompt prompt, Growth growth, int branches = 1) {
-  return {id, std::move(prompt), growth, std::vector<Group::Branch>(branches), 0};
+  return {id, std::move(prompt), growth, std::vector<Group::Branch>(branches)};
 }
 
 TEST(Scheduler, PromptChunksShareAPassWithDecodeTokens) {
@@ -47,9 +47,7 @@ TEST(Scheduler, APrefixIsComputedOnceAlsoWithinOnePassAndAfterItsRowsEnd) {
   const auto add = [&](int32_t id, Prefix root) {
     Tokens tokens(40, 7);
     tokens.push_back(id);
-    Group group = group_of(id, {tokens}, {});
-    group.root = root;
-    scheduler.add(std::move(group));
+    scheduler.add(group_of(id, {.tokens = tokens, .root = root}, {}));
   };
   add(1, 0);
   add(2, 0);
@@ -122,7 +120,7 @@ class RandomJob {
     if (has_encoder_) {
       prompt.source = random_tokens(1 + below(limits_.tokens - limits_.guessed_tokens));
     } else {
-      prompt.tokens = starts_[below(2)];
+      prompt = {.tokens = starts_[below(2)], .root = 0};
       prompt.tokens.resize(below(60));
       for (const int32_t token : random_tokens(prompt.tokens.empty() ? 9 : below(2)))
         prompt.tokens.push_back(token);
@@ -130,7 +128,7 @@ class RandomJob {
     const Growth growth{1 + below(kMostBranches), 150, true};
     const int branches = below(2) == 0 ? 1 : growth.branches;
     Group group = group_of(id, prompt, growth, branches);
-    if (has_encoder_) group.root.reset();
+
     // Mostly short, so that the scheduler comes to expect that, and the long ones overrun.
     const int steps = below(4) == 0 ? 151 : 1 + below(4);
     Open& open = open_[id] = {prompt, growth.branches, steps, std::vector(branches, prompt.tokens)};

@@ -191,6 +191,7 @@ def test_only_a_pack_is_replaced_and_only_when_asked(cpu, tiny, llama, tmp_path)
     assert "being packed" in pack(cpu, folder, "--overwrite", out="./pack/", code=2)[1]
     assert (contents(source), contents(folder)) == before
 
+    (folder / "chat_template.jinja").unlink()
     pack(cpu, tiny["gpt2"], "--overwrite")
     fresh = contents(pack(cpu, tiny["gpt2"], out="fresh")[0])
     assert contents(folder) == fresh | {"notes.txt": b"the user's"}

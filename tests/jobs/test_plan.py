@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.reference import prompts_of
 from support.tiny_models import random_rows
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -24,6 +25,34 @@ def test_the_plan_is_what_the_run_does(cpu, tiny):
     for key in ("requests", "prompt_tokens", "batch", "weight_bytes", "device", "dtype"):
         assert plan[key] == report[key]
     assert plan["passes"] == pytest.approx(report["passes"], rel=0.1)
+
+
+def shared_rows():
+    [start] = prompts_of(random_rows([1500]))
+    return [{"prompt_token_ids": [*start, n], "max_new_tokens": 8} for n in range(200)]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "most_passes"),
+    [
+        ("llama", shared_rows(), 60),
+        ("llama", random_rows([2] * 3000, 2) + random_rows([2], 500), 510),
+        (
+            "rope-dynamic",
+            [{"prompt_token_ids": [7] * n, "max_tokens": 4} for n in range(100, 160)],
+            200,
+        ),
+    ],
+    ids=["shared", "one long row", "not shareable"],
+)
+def test_passes_are_forecast_for_uneven_jobs(cpu, tiny, name, rows, most_passes):
+    settings = {"weights__placement": "disk", "speculation__method": "none"}
+    settings |= {"tuning__pass_tokens": 256, "memory__host": "60MiB"}
+    report = cpu.run(tiny[name], rows, **settings).report
+    assert report["passes"] <= most_passes
+    assert cpu.plan(tiny[name], rows, **settings)["passes"] == pytest.approx(
+        report["passes"], rel=0.2
+    )
 
 
 def test_times_follow_from_the_stated_rates(cpu, hub_folder):
