@@ -70,19 +70,12 @@ std::pair<Job, std::string> prepare(const BenchOptions& options, const Run& run)
 // Only products with weights count as operations, and only weights as memory traffic, so the shares
 // are a little below the truth.
 Ceilings achieved_rates(const ModelSpec& spec, const Report& report) {
-  double operations = 0;
-  double bytes_per_pass = 0;
-  for (const WeightShape& shape : weights_of(spec)) {
-    if (shape.kind != WeightKind::matrix) continue;
-    const auto elements = static_cast<double>(shape.rows * shape.columns);
-    const Progress& progress = report.progress;
-    operations += 2 * elements *
-                  (shape.key.role == Role::head    ? progress.logit_rows
-                   : shape.sweep == Stack::encoder ? progress.encoded_tokens
-                                                   : progress.decoded_tokens);
-    if (shape.sweep == Stack::decoder)
-      bytes_per_pass += elements * size_of(report.plan.weights.dtype);
-  }
+  const Progress& progress = report.progress;
+  const SweepElements decoder = elements_of(spec, Stack::decoder);
+  const double operations =
+      decoder.operations(progress.decoded_tokens, progress.logit_rows) +
+      elements_of(spec, Stack::encoder).operations(progress.encoded_tokens, 0);
+  const double bytes_per_pass = decoder.all() * size_of(report.plan.weights.dtype);
   const double seconds = report.run_seconds;
   return {report.traffic.disk_bytes / seconds, report.traffic.link_bytes / seconds,
           bytes_per_pass * report.progress.passes / seconds, operations / seconds};
@@ -94,29 +87,22 @@ double roofline_seconds(const ModelSpec& spec, const Json& rows, const Measureme
   const Progress& progress = run.report.progress;
   const Round round = run.report.plan.weights.round(0);
   const Ceilings& ceilings = run.ceilings;
-  double layer_elements = 0;
-  double head_elements = 0;
-  for (const WeightShape& shape : weights_of(spec)) {
-    if (shape.kind == WeightKind::matrix)
-      (shape.key.role == Role::head ? head_elements : layer_elements) += shape.rows * shape.columns;
-  }
+  const SweepElements elements = elements_of(spec, Stack::decoder);
   const double pass_seconds =
       std::max({round.disk_bytes / ceilings.disk_bytes,
                 round.link_bytes > 0 ? round.link_bytes / ceilings.link_bytes : 0,
-                run.achieved.memory_bytes * run.report.run_seconds / progress.passes /
-                    ceilings.memory_bytes});
-  const double own_share =
-      1 - static_cast<double>(progress.cached_prompt_tokens) / progress.prompt_tokens;
-  const double prompt_token_seconds = 2 * layer_elements * own_share / ceilings.operations;
+                elements.all() * size_of(run.report.plan.weights.dtype) / ceilings.memory_bytes});
+  const int64_t computed_tokens = progress.prompt_tokens - progress.cached_prompt_tokens;
+  const double prompt_token_seconds =
+      elements.operations(computed_tokens, 0) / ceilings.operations / progress.prompt_tokens;
 
   std::map<int64_t, int64_t, std::greater<>> prompt_tokens_by_length;
   for (const Json& row : rows)
     prompt_tokens_by_length[row["max_new_tokens"]] += std::ssize(row["prompt_token_ids"]);
-  double seconds = progress.prompt_tokens * prompt_token_seconds +
-                   2 *
-                       (layer_elements * (progress.generated_tokens - std::ssize(rows)) +
-                        head_elements * progress.generated_tokens) /
-                       ceilings.operations;
+  double seconds =
+      elements.operations(computed_tokens + progress.generated_tokens - std::ssize(rows),
+                          progress.generated_tokens) /
+      ceilings.operations;
   int64_t prompt_tokens = 0;
   for (const auto& [length, tokens] : prompt_tokens_by_length) {
     prompt_tokens += tokens;

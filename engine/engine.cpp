@@ -1,5 +1,7 @@
 #include "engine/engine.h"
 
+#include "base/log.h"
+
 namespace spillway {
 
 std::unique_ptr<Device> open_device(const EngineSettings& settings) {
@@ -14,9 +16,23 @@ std::unique_ptr<Device> open_device(const EngineSettings& settings) {
   }
 }
 
-Engine::Engine(const Task& task, Device& device, const std::stop_token& stop)
-    : Engine(task, device, stop,
-             Budget(task.settings, Budget::Machine::measure(device), task.workload.host_bytes())) {}
+std::unique_ptr<Engine> Engine::start(const Task& task, Device& device,
+                                      const std::stop_token& stop) {
+  const Budget budget(task.settings, Budget::Machine::measure(device), task.workload.host_bytes());
+  try {
+    return std::unique_ptr<Engine>(new Engine(task, device, stop, budget));
+  } catch (const PinningRefused&) {
+    // The weight stream makes do with what can be pinned, but a KV cache cannot.
+    if (task.settings.tuning.host_kv_layers) throw;
+    EngineSettings settings = task.settings;
+    settings.tuning.host_kv_layers = 0;
+    auto engine = start({task.model, task.draft, settings, task.workload}, device, stop);
+    notice(
+        "the system would not pin a KV cache in host memory, so the job may be slower; see "
+        "spillway doctor");
+    return engine;
+  }
+}
 
 Engine::Engine(const Task& task, Device& device, const std::stop_token& stop, const Budget& budget)
     : spec_(task.model.spec()),

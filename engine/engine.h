@@ -37,7 +37,8 @@ class Engine {
  public:
   // Plans for the workload, and loads the weights that stay in memory. Once `stop` is requested,
   // this and `step` soon throw Stopped, and then only the const methods may be used.
-  Engine(const Task& task, Device& device, const std::stop_token& stop = {});
+  static std::unique_ptr<Engine> start(const Task& task, Device& device,
+                                       const std::stop_token& stop = {});
 
   // `id` is unique among unfinished requests, and comes back in the completion. `saved` is null, or
   // what `unfinished` gave for the same request, under any settings. After the workload's last

@@ -13,8 +13,6 @@ namespace spillway {
 namespace {
 
 constexpr int64_t kRequestBytes = 4 * kMiB;
-// Enough to fill an array of NVMe drives. More would only delay the extent that is needed next.
-constexpr int64_t kMostBytesInFlight = 64 * kMiB;
 
 // Returns whether the file system agreed.
 bool set_direct(const File& file, bool direct) {

@@ -22,6 +22,9 @@ bool bypasses_page_cache(const File& file);
 // It follows a file's stripes, and verifies its checksums. For one thread.
 class DirectReader {
  public:
+  // Enough to fill an array of NVMe drives. More would only delay the extent that is needed next.
+  static constexpr int64_t kMostBytesInFlight = int64_t{32} << 20;
+
   explicit DirectReader(std::unique_ptr<ReadQueue> queue = make_read_queue());
   // Waits for the requests in flight, so that their memory can be freed afterwards.
   ~DirectReader();

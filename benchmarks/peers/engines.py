@@ -36,7 +36,7 @@ ENGINES = {
     "spillway-packed": Engine({"cpu": [""], "cuda": [""]}, format="exact"),
     "accelerate": Engine(
         {
-            "uniform": ["batch=64"],
+            "uniform": ["batch=64,trim=1", "batch=64,lock=0"],
             "cpu": ["batch=32,trim=1", "batch=32,lock=0"],
             "cuda": [
                 "batch=64,spare_mib=10240",
@@ -48,7 +48,10 @@ ENGINES = {
         {"batch": 32, "spare_mib": 768, "lock": 1, "trim": 0, "kv_on_host": 0},
     ),
     "llama.cpp": Engine(
-        {"uniform": ["slots=64"], "cpu": ["slots=96", "slots=32,spare_mib=480"]},
+        {
+            "uniform": ["slots=64", "slots=64,flash_attention=0"],
+            "cpu": ["slots=96", "slots=32,spare_mib=480"],
+        },
         "llama",
         {"slots": 64, "pass_tokens": 512, "flash_attention": 1, "lock": 1, "spare_mib": 576},
         "gguf",

@@ -59,18 +59,19 @@ Report run_rows(const Job& job, const OutputFiles& files, const RunOptions& opti
   report.resumed_requests = journal->finished_rows();
   if (!job.timeline.empty()) device->trace_to(&timeline.emplace(timeline_path(job, options)));
   const auto run = [&](const Model& staged) {
-    Engine engine({staged, draft.get(), job.engine, survey->workload}, *device, options.stop);
+    const std::unique_ptr<Engine> engine =
+        Engine::start({staged, draft.get(), job.engine, survey->workload}, *device, options.stop);
     journal->publish();
     report.load_seconds = loading.seconds();
 
     const Stopwatch running;
-    RowPump(*survey, codec, engine, *journal, options).run();
+    RowPump(*survey, codec, *engine, *journal, options).run();
     survey.reset();  // Its disk space serves for the output.
     report.finished_requests = journal->finished_rows();
     report.failed_requests = journal->failed_rows();
     if (report.finished()) write_output(files, *journal, identity, options);
     report.run_seconds = running.seconds();
-    report.observe(engine, *device);
+    report.observe(*engine, *device);
   };
   with_staged_model(model, choose_dtype(model, job.engine, device->info()), job.engine.cache_dirs,
                     {options.stop, options.on_download}, run);

@@ -29,106 +29,112 @@ void embed(const Pass& pass) {
   if (spec.embedding.has_norm) norm_stream(pass, pass.key(Role::embedding_norm));
 }
 
+// Each block reads pass.normed, and adds to pass.residual.
+void before_block(const Pass& pass, Role norm, int layer) {
+  const Wiring wiring = pass.stack_spec.layers[layer].wiring;
+  if (wiring == Wiring::norm_after) return pass.ops.run(Convert{pass.residual, pass.normed});
+  if (wiring == Wiring::norm_in_stream) return norm_stream(pass, pass.key(norm, layer));
+  pass.norm(pass.key(norm, layer), pass.residual, pass.normed);
+}
+
+void after_block(const Pass& pass, Role norm, int layer) {
+  if (pass.stack_spec.layers[layer].wiring == Wiring::norm_after)
+    norm_stream(pass, pass.key(norm, layer));
+}
+
+void attend(const Pass& pass, int layer) {
+  before_block(pass, Role::attention_norm, layer);
+  const Tensor attended = attend_to_self(pass, layer);
+  if (pass.stack_spec.layers[layer].wiring == Wiring::parallel)
+    before_block(pass, Role::feed_forward_norm, layer);
+  pass.add_to_residual(pass.key(Role::attention_output, layer), attended);
+  after_block(pass, Role::attention_norm, layer);
+
+  if (pass.spec.encoder && pass.stack == Stack::decoder) {
+    before_block(pass, Role::cross_norm, layer);
+    pass.add_to_residual(pass.key(Role::cross_output, layer), attend_to_source(pass, layer));
+  }
+}
+
 void feed_forward(const Pass& pass, int layer) {
-  const FeedForwardSpec& block = pass.stack_spec.layers[layer].feed_forward;
+  const LayerSpec& layer_spec = pass.stack_spec.layers[layer];
+  const FeedForwardSpec& block = layer_spec.feed_forward;
   const Tensor hidden = pass.scratch(pass.memory.first_scratch, block.width);
   const Tensor multiplier =
       block.gated ? pass.scratch(pass.memory.second_scratch, block.width) : Tensor{};
+  if (!layer_spec.is_parallel()) before_block(pass, Role::feed_forward_norm, layer);
   if (block.gated) pass.project(pass.key(Role::gate, layer), pass.normed, hidden);
   pass.project(pass.key(Role::up, layer), pass.normed, block.gated ? multiplier : hidden);
   pass.ops.run(Activate{block.activation, hidden, multiplier});
   pass.add_to_residual(pass.key(Role::down, layer), hidden);
+  after_block(pass, Role::feed_forward_norm, layer);
 }
 
-// Each block reads pass.normed, and adds to pass.residual.
-void run_layer(const Pass& pass, int layer) {
-  const Wiring wiring = pass.stack_spec.layers[layer].wiring;
-  const bool is_parallel = wiring == Wiring::parallel || wiring == Wiring::parallel_one_norm;
-  const auto before_block = [&](Role norm) {
-    if (wiring == Wiring::norm_after) return pass.ops.run(Convert{pass.residual, pass.normed});
-    if (wiring == Wiring::norm_in_stream) return norm_stream(pass, pass.key(norm, layer));
-    pass.norm(pass.key(norm, layer), pass.residual, pass.normed);
-  };
-  const auto after_block = [&](Role norm) {
-    if (wiring == Wiring::norm_after) norm_stream(pass, pass.key(norm, layer));
-  };
-
-  before_block(Role::attention_norm);
-  const Tensor attended = attend_to_self(pass, layer);
-  if (wiring == Wiring::parallel) before_block(Role::feed_forward_norm);
-  pass.add_to_residual(pass.key(Role::attention_output, layer), attended);
-  after_block(Role::attention_norm);
-
-  if (pass.spec.encoder && pass.stack == Stack::decoder) {
-    before_block(Role::cross_norm);
-    pass.add_to_residual(pass.key(Role::cross_output, layer), attend_to_source(pass, layer));
-  }
-
-  if (!is_parallel) before_block(Role::feed_forward_norm);
-  feed_forward(pass, layer);
-  after_block(Role::feed_forward_norm);
-}
-
-void run_layers(const Pass& pass) {
+// Returns the number of the last layer, whose feed-forward is left to do.
+int run_up_to_last_block(const Pass& pass) {
   embed(pass);
   prepare_attention(pass);
-  for (int layer = 0; layer < std::ssize(pass.stack_spec.layers); ++layer) run_layer(pass, layer);
+  for (int layer = 0;; ++layer) {
+    attend(pass, layer);
+    if (layer + 1 == std::ssize(pass.stack_spec.layers)) return layer;
+    feed_forward(pass, layer);
+  }
 }
 
-Tensor final_norm(const Pass& pass, const Tensor& in, float gain) {
-  const Tensor out = pass.normed.slice_rows(0, in.rows);
-  if (pass.stack_spec.has_final_norm) {
-    pass.norm(pass.key(Role::final_norm), in, out, gain);
-  } else {
-    pass.ops.run(Convert{in, out});
-  }
-  return out;
+void final_norm(const Pass& pass, float gain) {
+  if (!pass.stack_spec.has_final_norm) return pass.ops.run(Convert{pass.residual, pass.normed});
+  pass.norm(pass.key(Role::final_norm), pass.residual, pass.normed, gain);
 }
 
 // What the head is applied to.
-Tensor last_states(const Pass& pass, const Tensor& residual) {
-  const Tensor normed = final_norm(pass, residual, pass.spec.head.gain);
-  if (pass.spec.embedding.width == 0) return normed;
-  const Tensor narrowed = pass.scratch(pass.memory.first_scratch, pass.spec.embedding.width)
-                              .slice_rows(0, residual.rows);
-  pass.project({Role::head_projection}, normed, narrowed);
+Tensor last_states(const Pass& pass, int last_layer) {
+  feed_forward(pass, last_layer);
+  final_norm(pass, pass.spec.head.gain);
+  if (pass.spec.embedding.width == 0) return pass.normed;
+  const Tensor narrowed = pass.scratch(pass.memory.first_scratch, pass.spec.embedding.width);
+  pass.project({Role::head_projection}, pass.normed, narrowed);
   return narrowed;
 }
 
-// The rows that get logits.
+// Moves the rows that get logits to the top, and returns them.
 Tensor select(const Pass& pass, const Tensor& all) {
-  const Tensor out = pass.memory.selected.slice_rows(0, pass.inputs.logit_rows.count())
-                         .slice_columns(0, all.columns);
-  pass.ops.run(Gather{.table = all, .indices = pass.inputs.logit_rows.on_device(), .out = out});
-  return out;
+  const int64_t rows = pass.inputs.logit_rows.count();
+  const Tensor moved = pass.memory.selected.slice_rows(0, rows).slice_columns(0, all.columns);
+  pass.ops.run(Gather{.table = all, .indices = pass.inputs.logit_rows.on_device(), .out = moved});
+  pass.ops.run(Convert{moved, all.slice_rows(0, rows)});
+  return all.slice_rows(0, rows);
 }
 
-// Contrastive search needs every token's last state. Returns those of the rows that get logits.
-Tensor compare_states(const Pass& pass) {
+// Past the last attention, nothing comes of the other rows.
+Tensor states_for_logits(const Pass& pass, int last_layer) {
+  if (pass.stack_spec.layers[last_layer].is_parallel()) select(pass, pass.normed);
+  return last_states(pass.of_first(select(pass, pass.residual).rows), last_layer);
+}
+
+// The same for contrastive search, which needs every token's last state.
+Tensor compare_states(const Pass& pass, int last_layer) {
   const StackInputs& inputs = pass.inputs;
-  const Tensor states = last_states(pass, pass.residual);
+  const Tensor states = last_states(pass, last_layer);
   pass.ops.run(Resemble{states, inputs.slots.on_device(), pass.memory.state_cache,
                         inputs.chunks.on_host(), inputs.chunks.on_device(),
                         inputs.block_table.on_device(), inputs.cosines.on_device()});
-  const Tensor selected = select(pass, states);
-  pass.ops.run(Convert{selected, states.slice_rows(0, selected.rows)});
-  return states.slice_rows(0, selected.rows);
+  return select(pass, states);
 }
 
 }  // namespace
 
 void encode(const Pass& pass) {
-  run_layers(pass);
-  final_norm(pass, pass.residual, 1);
+  feed_forward(pass, run_up_to_last_block(pass));
+  final_norm(pass, 1);
   for (int layer = 0; layer < std::ssize(pass.spec.decoder.layers); ++layer)
     cache_source(pass, layer);
 }
 
 Tensor decode(const Pass& pass) {
   pass.cache.start_decoder(pass.inputs);
-  run_layers(pass);
-  const Tensor states = pass.memory.state_cache ? compare_states(pass)
-                                                : last_states(pass, select(pass, pass.residual));
+  const int last_layer = run_up_to_last_block(pass);
+  const Tensor states = pass.memory.state_cache ? compare_states(pass, last_layer)
+                                                : states_for_logits(pass, last_layer);
   const Tensor logits = pass.memory.logits.slice_rows(0, states.rows);
   pass.project({Role::head}, states, logits);
   return logits;

@@ -25,6 +25,11 @@ struct Pass {
   const Tensor residual = memory.residual.slice_rows(0, tokens);
   const Tensor normed = memory.normed.slice_rows(0, tokens);
 
+  // For steps that treat each row alone.
+  Pass of_first(int64_t rows) const {
+    return {model, memory, cache, weights, ops, stack, inputs, spec, stack_spec, rows};
+  }
+
   WeightKey key(Role role, int layer = 0) const { return {role, layer, stack}; }
 
   void look_up(Role table, const Upload<int32_t>& rows, const Tensor& out,

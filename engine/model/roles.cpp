@@ -112,4 +112,17 @@ std::vector<WeightShape> weights_of(const ModelSpec& spec) {
   return weights;
 }
 
+SweepElements elements_of(const ModelSpec& spec, Stack sweep) {
+  SweepElements elements;
+  bool is_past_attention = false;
+  for (const WeightShape& shape : weights_of(spec)) {
+    if (shape.sweep != sweep || shape.kind != WeightKind::matrix) continue;
+    is_past_attention |= sweep == Stack::decoder && shape.key.role >= Role::gate &&
+                         shape.key.layer + 1 == std::ssize(spec.decoder.layers);
+    (is_past_attention ? elements.for_logit_rows : elements.for_all_rows) +=
+        static_cast<double>(shape.rows * shape.columns);
+  }
+  return elements;
+}
+
 }  // namespace spillway

@@ -63,4 +63,16 @@ struct WeightShape {
 // Every weight that a model has, in the order in which the forward pass uses them.
 std::vector<WeightShape> weights_of(const ModelSpec& spec);
 
+// The elements of a sweep's matrices, by the rows that they are applied to.
+struct SweepElements {
+  double for_all_rows = 0;
+  double for_logit_rows = 0;  // The last feed-forward's and the head's.
+
+  double all() const { return for_all_rows + for_logit_rows; }
+  double operations(double rows, double logit_rows) const {
+    return 2 * (for_all_rows * rows + for_logit_rows * logit_rows);
+  }
+};
+SweepElements elements_of(const ModelSpec& spec, Stack sweep);
+
 }  // namespace spillway

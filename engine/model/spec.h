@@ -59,6 +59,10 @@ struct LayerSpec {
   AttentionSpec attention;
   FeedForwardSpec feed_forward;
   Wiring wiring = Wiring::norm_before;
+
+  bool is_parallel() const {
+    return wiring == Wiring::parallel || wiring == Wiring::parallel_one_norm;
+  }
 };
 
 struct StackSpec {

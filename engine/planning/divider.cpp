@@ -18,7 +18,7 @@ struct Appetite {
   // is still in the processor's cache. So there the ring should be several times that cache.
   int units_ahead;
 };
-constexpr Appetite kCpu{16 * kMiB, 8192, 2048, 16};
+constexpr Appetite kCpu{16 * kMiB, 8192, 2048, 8};
 constexpr Appetite kGpu{128 * kMiB, 131'072, 8192, 4};
 
 constexpr int64_t kLeastUnitBytes = 16 * kKiB;

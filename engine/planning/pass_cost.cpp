@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/model/roles.h"
+#include "io/direct_reader.h"
 
 namespace spillway {
 namespace {
@@ -36,23 +36,29 @@ PassCost::PassCost(const ModelSpec& spec, const WeightPlan& weights, HostKv host
   for (const WeightShape& shape : weights_of(spec)) {
     SweepCost& sweep = sweeps_[static_cast<int>(shape.sweep)];
     ++sweep.ops;
-    if (shape.kind != WeightKind::matrix) continue;
-    const bool is_head = shape.key.role == Role::head;
-    (is_head ? sweep.head_elements : sweep.layer_elements) += shape.rows * shape.columns;
     // Between products, other ops go over their operands once more.
-    if (!is_head) sweep.row_bytes += (shape.rows + shape.columns) * element_bytes_;
+    if (shape.kind == WeightKind::matrix && shape.key.role != Role::head)
+      sweep.row_bytes += (shape.rows + shape.columns) * element_bytes_;
   }
   for (int index = 0; index < weights.sweeps(); ++index) {
     SweepCost& sweep = sweeps_[index];
+    sweep.elements = elements_of(spec, static_cast<Stack>(index));
     const Round round = weights.round(index);
     if (round.disk_bytes > 0) sweep.disk_seconds = round.disk_bytes / rates.disk_bytes();
     if (round.link_bytes > 0) sweep.link_seconds = round.link_bytes / device_.link_bytes;
     const bool expands_in_products = !weights.discrete && weights.dtype == DType::bf16;
     sweep.extra_seconds = 2 * round.converted_bytes / device_.memory_bytes +
                           (expands_in_products ? 0 : round.expanded_bytes / device_.expanded_bytes);
+    // The disk writes into the memory that the CPU works from.
+    if (!weights.discrete) sweep.extra_seconds += round.disk_bytes / device_.memory_bytes;
+    // Embedding rows from the disk wait behind the reads that are under way.
+    if (round.disk_bytes > 0 && weights.row_reader_limits(1)) {
+      sweep.extra_seconds += std::min({DirectReader::kMostBytesInFlight,
+                                       weights.read_buffer_bytes(), round.disk_bytes}) /
+                             rates.disk_bytes();
+    }
     if (expands_in_products) {
-      sweep.compressed_share =
-          round.expanded_bytes / (element_bytes_ * (sweep.layer_elements + sweep.head_elements));
+      sweep.compressed_share = round.expanded_bytes / (element_bytes_ * sweep.elements.all());
     }
   }
 }
@@ -105,6 +111,8 @@ int64_t PassCost::free_tokens() const {
 }
 
 double PassCost::product_seconds(const SweepCost& sweep, double elements, double tokens) const {
+  // Past a few tokens, products work in whole tiles, of which half of one is empty on average.
+  if (tokens > 16) tokens += 4;
   const double bytes = elements * element_bytes_;
   const double compressed = bytes * sweep.compressed_share;
   return together((bytes - compressed * (1 - kCompressedShare)) / device_.memory_bytes,
@@ -115,9 +123,9 @@ double PassCost::product_seconds(const SweepCost& sweep, double elements, double
 double PassCost::sweep_seconds(const SweepCost& sweep, double tokens, double logit_rows) const {
   // Choosing a token goes over its logits a few times.
   const double bytes = tokens * sweep.row_bytes + logit_rows * vocabulary_ * 3 * sizeof(float);
-  return product_seconds(sweep, sweep.layer_elements, tokens) +
-         product_seconds(sweep, sweep.head_elements, logit_rows) + bytes / device_.memory_bytes +
-         sweep.extra_seconds + 2 * sweep.ops * kOpSeconds;
+  return product_seconds(sweep, sweep.elements.for_all_rows, tokens) +
+         product_seconds(sweep, sweep.elements.for_logit_rows, logit_rows) +
+         bytes / device_.memory_bytes + sweep.extra_seconds + 2 * sweep.ops * kOpSeconds;
 }
 
 double PassCost::attention_seconds(const DeviceRates& rates, double keys, double pairs) const {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "engine/batching/batch.h"
-#include "engine/model/spec.h"
+#include "engine/model/roles.h"
 #include "engine/planning/rates.h"
 #include "offload/weight_plan.h"
 
@@ -42,14 +42,13 @@ class PassCost {
  private:
   // What does not depend on the load.
   struct SweepCost {
-    double layer_elements = 0;
-    double head_elements = 0;
+    SweepElements elements;
     double row_bytes = 0;  // Of activations that are read and written for a token.
     double ops = 0;
     double compressed_share = 0;
     double disk_seconds = 0;
     double link_seconds = 0;
-    double extra_seconds = 0;  // To convert or expand weights before their products.
+    double extra_seconds = 0;  // That compute loses to the stream.
   };
 
   double product_seconds(const SweepCost& sweep, double elements, double tokens) const;

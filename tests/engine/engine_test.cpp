@@ -40,11 +40,11 @@ class EngineTest : public DeviceTest {
       workload.add(request);
     }
     settings.rates = {1e9, 1e10, 1e11, 1e12};
-    Engine engine({model, nullptr, settings, workload}, on);
-    for (int64_t id = 0; id < std::ssize(requests); ++id) engine.submit(id, requests[id]);
+    const auto engine = Engine::start({model, nullptr, settings, workload}, on);
+    for (int64_t id = 0; id < std::ssize(requests); ++id) engine->submit(id, requests[id]);
     std::map<int64_t, Answer> completions;
-    while (!engine.idle()) {
-      for (const Completion& completion : engine.step())
+    while (!engine->idle()) {
+      for (const Completion& completion : engine->step())
         completions[completion.id] = completion.answers.at(0);
     }
     return completions;

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support.reference import assert_matches, prompts_of
+from support.runner import smallest_budget
 from support.tiny_models import random_rows
 
 pytestmark = pytest.mark.gpu
@@ -30,6 +31,22 @@ def test_less_is_pinned_where_pinning_fails(gpu, tiny, faults, name, placement, 
     assert result.report["peak_device_bytes"] <= free.report["peak_device_bytes"]
     if placement == "host":
         assert result.report["weight_bytes"]["disk"] > free.report["weight_bytes"]["disk"]
+
+
+def test_a_cache_that_cannot_be_pinned_stays_on_the_gpu(gpu, tiny, faults):
+    rows = random_rows([20] * 40, new_tokens=12)
+    settings = dict(weights__placement="disk", machine__disk="10MB/s", tuning__host_attention="cpu")
+    settings |= dict(tuning__pass_tokens=128, speculation__method="none")
+    settings["memory__device"] = (
+        f"{smallest_budget(gpu.refusal(tiny['llama'], rows, memory__device='10KiB', **settings))}MiB"
+    )
+    faults.inject()
+    assert gpu.run(tiny["llama"], rows, **settings).report["batch"]["host_kv_layers"] > 0
+    faults.inject(pin=most_pinned(faults) // 2)
+    result = gpu.run(tiny["llama"], rows, **settings)
+    assert result.report["batch"]["host_kv_layers"] == 0
+    assert "would not pin a KV cache" in result.message
+    assert_matches(tiny["llama"], prompts_of(rows[:2]), result.rows[:2])
 
 
 def test_nothing_can_be_pinned(gpu, tiny, faults):
