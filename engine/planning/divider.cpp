@@ -18,7 +18,7 @@ struct Appetite {
   // is still in the processor's cache. So there the ring should be several times that cache.
   int units_ahead;
 };
-constexpr Appetite kCpu{16 * kMiB, 8192, 2048, 8};
+constexpr Appetite kCpu{16 * kMiB, 8192, 2048, 16};
 constexpr Appetite kGpu{128 * kMiB, 131'072, 8192, 4};
 
 constexpr int64_t kLeastUnitBytes = 16 * kKiB;
@@ -115,7 +115,7 @@ Sizes Divider::most_sizes() const {
 }
 
 // The largest units whose buffers take no more than a quarter of the memory that is to spare, and
-// more of them within a fifth.
+// more of them within a ninth.
 WeightPlan Divider::cut(std::span<const Weight> weights, Tier tier, bool compresses) const {
   const Appetite& appetite = discrete_ ? kGpu : kCpu;
   const auto cut_at = [&](int64_t unit_bytes, int units_ahead) {
@@ -134,7 +134,7 @@ WeightPlan Divider::cut(std::span<const Weight> weights, Tier tier, bool compres
   };
   for (int64_t bytes = unit_for(weights, 64, appetite); bytes >= least_unit_bytes; bytes /= 2) {
     WeightPlan plan = cut_at(bytes, tier == Tier::disk ? appetite.units_ahead : kLeastUnitsAhead);
-    while (plan.units_ahead > kLeastUnitsAhead && !takes_at_most(plan, 1.0 / 5)) --plan.units_ahead;
+    while (plan.units_ahead > kLeastUnitsAhead && !takes_at_most(plan, 1.0 / 9)) --plan.units_ahead;
     if (takes_at_most(plan, 1.0 / 4)) return plan;
   }
   return least;

@@ -221,8 +221,13 @@ double probe_disk(std::span<const Weight> weights, const DiskProbe& probe) {
       for (Extent rest = unit.matrix.extent;
            rest.bytes > 0 && watch.seconds() < probe.sweep_seconds;) {
         const int64_t part = std::min(rest.bytes, slot_bytes - kPageBytes);
-        if (reader.pending() == kSlots) reader.wait_oldest();
-        reader.submit({rest.file, rest.offset, part}, buffer.get() + reads++ % kSlots * slot_bytes);
+        std::byte* slot = buffer.get() + reads++ % kSlots * slot_bytes;
+        if (reader.pending() == kSlots) {
+          reader.wait_oldest();
+          for (int64_t line = 0; probe.is_consumed && line < slot_bytes; line += 64)
+            std::ignore = *static_cast<volatile std::byte*>(slot + line) == std::byte{};
+        }
+        reader.submit({rest.file, rest.offset, part}, slot);
         rest = {rest.file, rest.offset + part, rest.bytes - part};
         bytes += part;
       }

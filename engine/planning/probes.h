@@ -28,8 +28,10 @@ inline constexpr int64_t kProbeBytes = 320 << 20;
 DeviceRates probe_device(Device& device, DType dtype, Footprint room);
 
 struct DiskProbe {
-  int64_t buffer_bytes = 64 << 20;
+  int64_t buffer_bytes = 96 << 20;
   double sweep_seconds = 0.15;
+  // Whether the CPU goes over what is read. A disk may be slower to write over cached memory.
+  bool is_consumed = false;
 };
 // Bytes a second, in direct reads of the weights into huge pages: the best of three sweeps.
 double probe_disk(std::span<const Weight> weights, const DiskProbe& probe);

@@ -72,11 +72,13 @@ double Rates::disk_bytes() {
     bytes += weight.matrix.extent.bytes;
   }
   const DiskProbe roomy;
-  const DiskProbe probe{std::min(roomy.buffer_bytes, options_.room.host_bytes)};
+  const DiskProbe probe{.buffer_bytes = std::min(roomy.buffer_bytes, options_.room.host_bytes),
+                        .is_consumed = !device_.info().discrete()};
   const bool is_sound = bytes >= kProbeBytes && probe.buffer_bytes == roomy.buffer_bytes;
-  return disk_bytes_.emplace(recall(fmt::format("disks {}", disks), 1, is_sound, [&] {
-                               return std::vector{probe_disk(model_.weights().list, probe)};
-                             }).front());
+  return disk_bytes_.emplace(
+      recall(fmt::format("disks {} for {}", disks, device_.info().name), 1, is_sound, [&] {
+        return std::vector{probe_disk(model_.weights().list, probe)};
+      }).front());
 }
 
 DeviceRates Rates::measure(Device& device, Footprint room) const {
