@@ -27,7 +27,7 @@ Json Ceilings::to_json() const {
 }
 
 Ceilings measure_ceilings(Device& device, DType dtype, const Model& model) {
-  return {probe_disk(model.weights().list, {.sweep_seconds = 2}),
+  return {probe_disk(model.weights().list, {.buffer_bytes = 128 * kMiB, .sweep_seconds = 0.7}),
           device.info().discrete() ? measure_link(device) : 0,
           device.measure_memory_bytes_per_second(), device.measure_operations_per_second(dtype)};
 }

@@ -114,9 +114,8 @@ Sizes Divider::most_sizes() const {
           std::max(blocks + workload_.longest_shared_tokens / kBlockTokens, least.kv_blocks)};
 }
 
-// The largest units whose buffers take no more than a quarter of the memory that is to spare, and
-// more of them within a ninth.
-WeightPlan Divider::cut(std::span<const Weight> weights, Tier tier, bool compresses) const {
+WeightPlan Divider::cut(std::span<const Weight> weights, Tier tier, bool compresses,
+                        double buffer_share) const {
   const Appetite& appetite = discrete_ ? kGpu : kCpu;
   const auto cut_at = [&](int64_t unit_bytes, int units_ahead) {
     return all_in(
@@ -127,15 +126,15 @@ WeightPlan Divider::cut(std::span<const Weight> weights, Tier tier, bool compres
   if (!fits(least, least_sizes())) return least;
 
   const Footprint spare = budget_.spare(need(least, least_sizes()));
-  const auto takes_at_most = [&](const WeightPlan& plan, double share) {
+  const auto is_modest = [&](const WeightPlan& plan) {
     const Footprint left = budget_.spare(need(plan, least_sizes()));
-    return left.device_bytes >= spare.device_bytes * (1 - share) &&
-           left.host_bytes >= spare.host_bytes * (1 - share);
+    return left.device_bytes >= spare.device_bytes * (1 - buffer_share) &&
+           left.host_bytes >= spare.host_bytes * (1 - buffer_share);
   };
   for (int64_t bytes = unit_for(weights, 64, appetite); bytes >= least_unit_bytes; bytes /= 2) {
     WeightPlan plan = cut_at(bytes, tier == Tier::disk ? appetite.units_ahead : kLeastUnitsAhead);
-    while (plan.units_ahead > kLeastUnitsAhead && !takes_at_most(plan, 1.0 / 9)) --plan.units_ahead;
-    if (takes_at_most(plan, 1.0 / 4)) return plan;
+    while (plan.units_ahead > kLeastUnitsAhead && !is_modest(plan)) --plan.units_ahead;
+    if (is_modest(plan)) return plan;
   }
   return least;
 }

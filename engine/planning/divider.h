@@ -36,8 +36,10 @@ class Divider {
   Sizes least_sizes() const;
   Sizes most_sizes() const;
 
-  // The weights, all in `tier`, cut for buffers that leave room for a batch. It may not fit.
-  WeightPlan cut(std::span<const Weight> weights, Tier tier, bool compresses) const;
+  // The weights, all in `tier`, cut for buffers that take about `buffer_share` of the memory that
+  // is to spare, unless they have no use for so much. It may not fit.
+  WeightPlan cut(std::span<const Weight> weights, Tier tier, bool compresses,
+                 double buffer_share) const;
   bool fits(const WeightPlan& weights, const Sizes& sizes) const;
   // For what fits. With `keeps`, weights on disk move into the memory that is left.
   Plan plan(const WeightPlan& weights, const Sizes& sizes, bool keeps) const;

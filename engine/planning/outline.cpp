@@ -35,7 +35,8 @@ Outline::Outline(const Task& task, Device& device, bool measures_again)
   at_limit_ = forecast_of(task, plan_, rates, INT64_MAX);
   if_short_ = forecast_of(task, plan_, rates, Workload::kShortNewTokens);
   rates_ = rates.device();
-  if (plan_.weights.bytes_in(Tier::disk) > 0) disk_bytes_ = rates.disk_bytes();
+  if (plan_.weights.bytes_in(Tier::disk) > 0)
+    disk_bytes_ = rates.disk_bytes(plan_.weights.read_buffer_bytes());
 
   layers_ = std::ssize(task.model.spec().decoder.layers);
   kv_token_bytes_ = task.model.spec().kv_token_bytes(plan_.weights.dtype);

@@ -44,7 +44,9 @@ PassCost::PassCost(const ModelSpec& spec, const WeightPlan& weights, HostKv host
     SweepCost& sweep = sweeps_[index];
     sweep.elements = elements_of(spec, static_cast<Stack>(index));
     const Round round = weights.round(index);
-    if (round.disk_bytes > 0) sweep.disk_seconds = round.disk_bytes / rates.disk_bytes();
+    const int64_t buffer_bytes = weights.read_buffer_bytes();
+    if (round.disk_bytes > 0)
+      sweep.disk_seconds = round.disk_bytes / rates.disk_bytes(buffer_bytes);
     if (round.link_bytes > 0) sweep.link_seconds = round.link_bytes / device_.link_bytes;
     const bool expands_in_products = !weights.discrete && weights.dtype == DType::bf16;
     sweep.extra_seconds = 2 * round.converted_bytes / device_.memory_bytes +
@@ -53,9 +55,9 @@ PassCost::PassCost(const ModelSpec& spec, const WeightPlan& weights, HostKv host
     if (!weights.discrete) sweep.extra_seconds += round.disk_bytes / device_.memory_bytes;
     // Embedding rows from the disk wait behind the reads that are under way.
     if (round.disk_bytes > 0 && weights.row_reader_limits(1)) {
-      sweep.extra_seconds += std::min({DirectReader::kMostBytesInFlight,
-                                       weights.read_buffer_bytes(), round.disk_bytes}) /
-                             rates.disk_bytes();
+      sweep.extra_seconds +=
+          std::min({DirectReader::kMostBytesInFlight, buffer_bytes, round.disk_bytes}) /
+          rates.disk_bytes(buffer_bytes);
     }
     if (expands_in_products) {
       sweep.compressed_share = round.expanded_bytes / (element_bytes_ * sweep.elements.all());

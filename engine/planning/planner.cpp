@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/log.h"
 #include "engine/model/kv_on_cpu.h"
@@ -63,30 +64,41 @@ class Planner {
     return Tier::device;
   }
 
-  const WeightPlan& cut(Tier tier, bool compresses) {
+  const WeightPlan& cut(Tier tier, bool compresses, double buffer_share) {
     if (compresses && sampled_.empty()) {
       sampled_ = task_.model.weights().list;
       sample_slab_sizes(sampled_);
     }
     const std::vector<Weight>& weights = compresses ? sampled_ : task_.model.weights().list;
-    return cuts_.emplace_back(divider_.cut(weights, tier, compresses));
+    return cuts_.emplace_back(divider_.cut(weights, tier, compresses, buffer_share));
   }
 
   Candidate best_of_all() {
-    const std::optional<bool> compress = settings_.tuning.compress;
-    const WeightPlan* plainest = &cut(tier_.value_or(Tier::device), compress.value_or(false));
-    Candidate best = best_for(*plainest);
-    const bool is_roomy = divider_.fits(*plainest, with_fixed(divider_.most_sizes()));
-    const auto consider = [&](const WeightPlan& weights) {
-      if (const Candidate other = best_for(weights); other.seconds < best.seconds) best = other;
+    Candidate best;
+    // Returns the cut with the smallest buffers.
+    const auto consider = [&](Tier tier, bool compresses) {
+      const WeightPlan* smallest = nullptr;
+      int64_t last_bytes = 0;
+      for (const double buffer_share : {0.08, 0.2, 0.45}) {
+        const WeightPlan& weights = cut(tier, compresses, buffer_share);
+        if (smallest == nullptr) smallest = &weights;
+        if (std::exchange(last_bytes, weights.read_buffer_bytes()) == weights.read_buffer_bytes())
+          continue;
+        if (const Candidate other = best_for(weights); other.seconds < best.seconds) best = other;
+        if (tier == Tier::device) break;
+      }
+      return smallest;
     };
-    if (!tier_ && !is_roomy) consider(*(plainest = &cut(Tier::disk, compress.value_or(false))));
+    const std::optional<bool> compress = settings_.tuning.compress;
+    const WeightPlan* plainest = consider(tier_.value_or(Tier::device), compress.value_or(false));
+    const bool is_roomy = divider_.fits(*plainest, with_fixed(divider_.most_sizes()));
+    if (!tier_ && !is_roomy) plainest = consider(Tier::disk, compress.value_or(false));
 
     const bool may_compress = !compress && task_.model.weights().main_dtype() == DType::bf16 &&
                               (tier_ ? tier_ == Tier::host : !is_roomy);
     if (may_compress) {
-      consider(cut(tier_.value_or(Tier::disk), true));
-      if (!discrete_) consider(cut(Tier::device, true));
+      consider(tier_.value_or(Tier::disk), true);
+      if (!discrete_) consider(Tier::device, true);
     }
     if (best.weights == nullptr) {
       Sizes least = with_fixed(divider_.least_sizes());

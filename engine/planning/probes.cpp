@@ -6,10 +6,12 @@
 #include <random>
 
 #include "base/byte_size.h"
-#include "io/direct_reader.h"
+
 #include "kernels/compression.h"
 #include "kernels/link_rate.h"
 #include "kernels/upload.h"
+#include "offload/read_ahead.h"
+#include "offload/weight_plan.h"
 
 namespace spillway {
 namespace {
@@ -206,36 +208,41 @@ DeviceRates probe_device(Device& device, DType dtype, Footprint room) {
 }
 
 double probe_disk(std::span<const Weight> weights, const DiskProbe& probe) {
-  const std::vector<Unit> units = cut_into_units(weights, 16 * kMiB);
-  constexpr int64_t kSlots = 16;
-  const int64_t slot_bytes = round_up(probe.buffer_bytes / kSlots, kPageBytes) + kPageBytes;
-  const Buffer buffer = allocate_pages(kSlots * slot_bytes);
+  const WeightPlan plan{cut_into_units(weights, std::min(probe.buffer_bytes / 4, 16 * kMiB))};
+  const int64_t buffer_bytes = std::max(probe.buffer_bytes, plan.read_buffer_bytes() / 2);
+  const Buffer buffer = allocate_pages(buffer_bytes);
+  touch_pages(buffer.get(), buffer_bytes);
 
-  double best = 0;
-  DirectReader reader;
-  for (int sweep = 0; sweep < 3; ++sweep) {
+  // A product with one token, which takes the bytes for numbers.
+  constexpr int64_t kDepth = 2048;
+  const std::unique_ptr<Device> cpu = open_cpu();
+  const int64_t workspace_bytes = cpu->workspace_bytes({DType::bf16, 1, kDepth, kDepth});
+  const Buffer workspace = allocate_pages(workspace_bytes);
+  const auto queue = cpu->make_queue({workspace.get(), static_cast<size_t>(workspace_bytes)});
+  std::vector<float> in(kDepth), out(buffer_bytes / kDepth + 1);
+  const auto consume = [&](const Tensor& unit) {
+    const int64_t rows = unit.dense_bytes() / size_of(DType::bf16) / kDepth;
+    std::byte* aligned = unit.data - (unit.data - buffer.get()) % kPageBytes;
+    queue->run(Matmul{.in = Tensor::dense(in.data(), DType::bf16, 1, kDepth),
+                      .weight = Tensor::dense(aligned, DType::bf16, rows, kDepth),
+                      .out = Tensor::dense(out.data(), DType::fp32, 1, rows)});
+  };
+
+  ReadAhead disk(plan.units, {buffer.get(), static_cast<size_t>(buffer_bytes)},
+                 ReadAhead::Rounds::endless, *cpu);
+  std::array<double, 3> rates{};
+  for (double& rate : rates) {
     const Stopwatch watch;
-    int64_t bytes = 0;
-    int64_t reads = 0;
-    for (const Unit& unit : units) {
-      for (Extent rest = unit.matrix.extent;
-           rest.bytes > 0 && watch.seconds() < probe.sweep_seconds;) {
-        const int64_t part = std::min(rest.bytes, slot_bytes - kPageBytes);
-        std::byte* slot = buffer.get() + reads++ % kSlots * slot_bytes;
-        if (reader.pending() == kSlots) {
-          reader.wait_oldest();
-          for (int64_t line = 0; probe.is_consumed && line < slot_bytes; line += 64)
-            std::ignore = *static_cast<volatile std::byte*>(slot + line) == std::byte{};
-        }
-        reader.submit({rest.file, rest.offset, part}, slot);
-        rest = {rest.file, rest.offset + part, rest.bytes - part};
-        bytes += part;
-      }
+    const int64_t bytes_before = disk.traffic().disk_bytes;
+    for (size_t unit = 0; unit < 2 * plan.units.size() && watch.seconds() < probe.sweep_seconds;
+         ++unit) {
+      if (const UnitView view = disk.acquire(); probe.is_consumed) consume(view.matrix);
+      disk.release();
     }
-    while (reader.pending() > 0) reader.wait_oldest();
-    best = std::max(best, static_cast<double>(bytes) / watch.seconds());
+    rate = static_cast<double>(disk.traffic().disk_bytes - bytes_before) / watch.seconds();
   }
-  return best;
+  std::ranges::sort(rates);
+  return std::max(rates[probe.is_consumed ? 1 : 2], 1.0);
 }
 
 }  // namespace spillway

@@ -28,12 +28,13 @@ inline constexpr int64_t kProbeBytes = 320 << 20;
 DeviceRates probe_device(Device& device, DType dtype, Footprint room);
 
 struct DiskProbe {
-  int64_t buffer_bytes = 96 << 20;
-  double sweep_seconds = 0.15;
-  // Whether the CPU goes over what is read. A disk may be slower to write over cached memory.
+  int64_t buffer_bytes = 64 << 20;
+  double sweep_seconds = 0.1;
+  // Whether the CPU works on what is read, which holds the reader up.
   bool is_consumed = false;
 };
-// Bytes a second, in direct reads of the weights into huge pages: the best of three sweeps.
+// Bytes a second, as the stream reads the weights: the best of three sweeps, or the median if they
+// are consumed.
 double probe_disk(std::span<const Weight> weights, const DiskProbe& probe);
 
 }  // namespace spillway

@@ -5,12 +5,17 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "base/byte_size.h"
 #include "base/cache_folder.h"
 
 namespace spillway {
 namespace {
+
+constexpr int64_t kSmallBufferBytes = 32 * kMiB;
+constexpr int64_t kLargeBufferBytes = 256 * kMiB;
 
 // Machines may share a home folder, and another release has other kernels.
 std::filesystem::path path_of_records() {
@@ -60,9 +65,15 @@ const DeviceRates& Rates::host() {
   return *host_rates_;
 }
 
-double Rates::disk_bytes() {
+double Rates::disk_bytes(int64_t buffer_bytes) {
   if (options_.stated.disk_bytes) return *options_.stated.disk_bytes;
-  if (disk_bytes_) return *disk_bytes_;
+  if (disk_bytes_.empty()) disk_bytes_ = measure_disk();
+  const double place = std::log(static_cast<double>(buffer_bytes) / kSmallBufferBytes) /
+                       std::log(static_cast<double>(kLargeBufferBytes) / kSmallBufferBytes);
+  return std::lerp(disk_bytes_[0], disk_bytes_[1], std::clamp(place, 0.0, 1.0));
+}
+
+std::vector<double> Rates::measure_disk() const {
   std::set<dev_t> disks;
   int64_t bytes = 0;
   for (const Weight& weight : model_.weights().list) {
@@ -71,14 +82,14 @@ double Rates::disk_bytes() {
     disks.insert(status.st_dev);
     bytes += weight.matrix.extent.bytes;
   }
-  const DiskProbe roomy;
-  const DiskProbe probe{.buffer_bytes = std::min(roomy.buffer_bytes, options_.room.host_bytes),
-                        .is_consumed = !device_.info().discrete()};
-  const bool is_sound = bytes >= kProbeBytes && probe.buffer_bytes == roomy.buffer_bytes;
-  return disk_bytes_.emplace(
-      recall(fmt::format("disks {} for {}", disks, device_.info().name), 1, is_sound, [&] {
-        return std::vector{probe_disk(model_.weights().list, probe)};
-      }).front());
+  const auto probe = [&](int64_t buffer_bytes) {
+    return probe_disk(model_.weights().list,
+                      {.buffer_bytes = std::min(buffer_bytes, options_.room.host_bytes / 4 * 3),
+                       .is_consumed = !device_.info().discrete()});
+  };
+  return recall(fmt::format("disks {} for {}", disks, device_.info().name), 2,
+                std::min(bytes, options_.room.host_bytes) >= kProbeBytes,
+                [&] { return std::vector{probe(kSmallBufferBytes), probe(kLargeBufferBytes)}; });
 }
 
 DeviceRates Rates::measure(Device& device, Footprint room) const {

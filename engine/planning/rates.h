@@ -27,10 +27,12 @@ class Rates {
   const DeviceRates& device();
   // The CPU's, beside a GPU.
   const DeviceRates& host();
-  double disk_bytes();
+  // Into a buffer of this size.
+  double disk_bytes(int64_t buffer_bytes);
 
  private:
   DeviceRates measure(Device& device, Footprint room) const;
+  std::vector<double> measure_disk() const;
   // `is_sound` tells whether a new measurement is worth keeping.
   std::vector<double> recall(const std::string& name, size_t count, bool is_sound,
                              const std::function<std::vector<double>()>& measure) const;
@@ -41,7 +43,7 @@ class Rates {
   Options options_;
   std::optional<DeviceRates> device_rates_;
   std::optional<DeviceRates> host_rates_;
-  std::optional<double> disk_bytes_;
+  std::vector<double> disk_bytes_;  // Into a small buffer, and a large one.
 };
 
 }  // namespace spillway
