@@ -28,7 +28,7 @@ class Event {
 // a span for each op and each copy.
 class Queue : public Ops, public Track {
  public:
-  // Between device memory and pinned host memory, in any direction.
+  // Either side is device memory or pinned host memory.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
 
   virtual void record(Event& event) = 0;

@@ -1,7 +1,10 @@
 #include "engine/planning/probes.h"
 
+#include <tbb/task_arena.h>
+
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <numeric>
 #include <random>
 
@@ -74,10 +77,16 @@ class Probe {
   DeviceRates rates() {
     const auto elements = static_cast<double>(size_.side * size_.side);
     const double memory_seconds = product_seconds(1);
+    const Stopwatch wall;
+    const std::clock_t clock_before = std::clock();
     const double token_seconds = product_seconds(size_.tokens) / static_cast<double>(size_.tokens);
+    const double threads =
+        static_cast<double>(std::clock() - clock_before) / CLOCKS_PER_SEC / wall.seconds();
+    const bool was_busy = !discrete_ && threads < 0.8 * tbb::this_task_arena::max_concurrency();
     DeviceRates rates{.memory_bytes = elements * size_of(size_.dtype) / memory_seconds,
                       .operations = 2 * elements / token_seconds,
-                      .attention_operations = attention_rate()};
+                      .attention_operations = attention_rate(),
+                      .was_busy = was_busy};
 
     // Past the size at which the two limits meet.
     const int64_t tokens =

@@ -19,6 +19,7 @@ struct DeviceRates {
   double attention_operations = 0;
   double expanded_bytes = 0;
   double link_bytes = 1;  // Nothing crosses a link on the CPU.
+  bool was_busy = false;  // Other programs took some of the CPU that was being measured.
 };
 
 // With less room than this, a probe's memory may stay in a cache, and its rates are too high.

@@ -10,6 +10,7 @@
 
 #include "base/byte_size.h"
 #include "base/cache_folder.h"
+#include "base/log.h"
 
 namespace spillway {
 namespace {
@@ -73,7 +74,7 @@ double Rates::disk_bytes(int64_t buffer_bytes) {
   return std::lerp(disk_bytes_[0], disk_bytes_[1], std::clamp(place, 0.0, 1.0));
 }
 
-std::vector<double> Rates::measure_disk() const {
+std::vector<double> Rates::measure_disk() {
   std::set<dev_t> disks;
   int64_t bytes = 0;
   for (const Weight& weight : model_.weights().list) {
@@ -87,31 +88,38 @@ std::vector<double> Rates::measure_disk() const {
                       {.buffer_bytes = std::min(buffer_bytes, options_.room.host_bytes / 4 * 3),
                        .is_consumed = !device_.info().discrete()});
   };
-  return recall(fmt::format("disks {} for {}", disks, device_.info().name), 2,
-                std::min(bytes, options_.room.host_bytes) >= kProbeBytes,
-                [&] { return std::vector{probe(kSmallBufferBytes), probe(kLargeBufferBytes)}; });
+  const std::string name = fmt::format("disks {} for {}", disks, device_.info().name);
+  if (const auto kept = recall(name, 2)) return *kept;
+  std::vector rates{probe(kSmallBufferBytes), probe(kLargeBufferBytes)};
+  if (std::min(bytes, options_.room.host_bytes) >= kProbeBytes && !device().was_busy)
+    write_record(name, rates);
+  return rates;
 }
 
 DeviceRates Rates::measure(Device& device, Footprint room) const {
   const DeviceInfo& info = device.info();
-  const std::vector<double> values =
-      recall(fmt::format("{} {} {}", info.name, info.software, name_of(dtype_)), 6,
-             std::min(room.device_bytes, room.host_bytes) >= kProbeBytes, [&] {
-               const DeviceRates it = probe_device(device, dtype_, room);
-               return std::vector{it.memory_bytes,         it.operations,     it.overlap,
-                                  it.attention_operations, it.expanded_bytes, it.link_bytes};
-             });
-  return {values[0], values[1], values[2], values[3], values[4], values[5]};
+  const std::string name = fmt::format("{} {} {}", info.name, info.software, name_of(dtype_));
+  if (const auto kept = recall(name, 6)) {
+    const std::vector<double>& it = *kept;
+    return {it[0], it[1], it[2], it[3], it[4], it[5]};
+  }
+  const DeviceRates it = probe_device(device, dtype_, room);
+  if (std::min(room.device_bytes, room.host_bytes) < kProbeBytes) return it;
+  if (!it.was_busy) {
+    write_record(name, {it.memory_bytes, it.operations, it.overlap, it.attention_operations,
+                        it.expanded_bytes, it.link_bytes});
+  } else if (options_.measures_again) {
+    notice("the CPU is busy with other work, so these rates are not kept");
+  }
+  return it;
 }
 
-std::vector<double> Rates::recall(const std::string& name, size_t count, bool is_sound,
-                                  const std::function<std::vector<double>()>& measure) const {
+std::optional<std::vector<double>> Rates::recall(const std::string& name, size_t count) const {
   const Json kept = options_.measures_again ? Json() : read_records().value(name, Json());
   const auto is_rate = [](const Json& value) { return is_number_in(value, 1, 1e20); };
-  if (kept.is_array() && kept.size() == count && std::ranges::all_of(kept, is_rate)) return kept;
-  std::vector<double> values = measure();
-  if (is_sound) write_record(name, values);
-  return values;
+  if (!kept.is_array() || kept.size() != count || !std::ranges::all_of(kept, is_rate))
+    return std::nullopt;
+  return kept.get<std::vector<double>>();
 }
 
 }  // namespace spillway

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "base/json.h"
@@ -32,10 +31,9 @@ class Rates {
 
  private:
   DeviceRates measure(Device& device, Footprint room) const;
-  std::vector<double> measure_disk() const;
-  // `is_sound` tells whether a new measurement is worth keeping.
-  std::vector<double> recall(const std::string& name, size_t count, bool is_sound,
-                             const std::function<std::vector<double>()>& measure) const;
+  std::vector<double> measure_disk();
+  // The rates that an earlier run kept under this name, if there are `count` of them.
+  std::optional<std::vector<double>> recall(const std::string& name, size_t count) const;
 
   const Model& model_;
   Device& device_;

@@ -118,9 +118,15 @@ def test_the_machine_is_measured_once(cpu, tiny, tmp_path, monkeypatch):
         assert "the job has no input" in done.stderr
         return json.loads(done.stdout)["rates"]
 
-    first = rates()
+    # Nothing is kept while other programs hold the CPU.
+    for _ in range(20):
+        first = rates()
+        if records := list(tmp_path.glob("cache/machines/*")):
+            break
+    else:
+        pytest.skip("the machine stayed busy")
     assert rates() == first != rates("--measure")
-    [record] = (tmp_path / "cache/machines").iterdir()
+    [record] = records
     record.write_text('{"cut short": [')
     assert rates()["operations_per_second"] > 0
 

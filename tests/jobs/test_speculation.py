@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support import tiny_models
-from support.reference import assert_matches, prompts_of
+from support.reference import assert_matches, mean_errors, prompts_of
 from support.tiny_models import random_rows
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -69,6 +69,23 @@ def test_guesses_and_shared_prefixes_with_the_cache_in_host_memory(gpu, tiny, tm
     assert result.report["right_guesses"] > 0
     assert result.report["cached_prompt_tokens"] == 32
     assert_matches(tiny["llama"], prompts_of(rows), result.rows)
+
+
+@pytest.mark.parametrize("attention", ["gpu", "cpu"])
+@pytest.mark.parametrize(("name", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
+def test_all_of_it_together_rounds_no_more_than_transformers(
+    spillway, tiny, name, dtype, attention
+):
+    folder = tiny["llama", dtype]
+    start = prompts_of(random_rows([33]))[0]
+    rows = [{"prompt_token_ids": [*start, n], "max_tokens": 16, "logprobs": True} for n in range(3)]
+    tuning = {"host_kv_layers": 1, "host_attention": attention}
+    settings = {"speculation__draft_model": str(folder), "dtype": name, **IDLE}
+    result = spillway.run(folder, rows, tuning=tuning, **settings)
+    assert result.report["right_guesses"] > 20
+    assert result.report["cached_prompt_tokens"] == 64
+    ours, theirs = mean_errors(folder, prompts_of(rows), result.rows, dtype)
+    assert ours <= theirs
 
 
 def test_a_sampled_row_agrees_with_a_perfect_draft(cpu, tiny):
