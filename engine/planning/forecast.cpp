@@ -111,7 +111,7 @@ class Rehearsal {
       const int64_t context = (row.shared_tokens + row.prompt_tokens) / 2;
       const int64_t chunk = std::min(row.prompt_tokens - row.shared_tokens, most_tokens_);
       load_.tokens += tokens;
-      load_.keys += tokens * context / chunk;
+      load_.keys += static_cast<double>(tokens * context) / static_cast<double>(chunk);
       load_.pairs += tokens * context;
       prompt_tokens_ += tokens;
       cohort.owed_tokens -= tokens;

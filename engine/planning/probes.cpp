@@ -175,7 +175,7 @@ class Probe {
       fill(compressed, slab);
       const Tensor rows = compressed.slice_rows(0, size_.tokens);
       return time([&] { queue_->run(Convert{rows, arrays_->out}); }) *
-             static_cast<double>(size_.side / size_.tokens);
+             static_cast<double>(size_.side) / static_cast<double>(size_.tokens);
     }
     constexpr int64_t kTokens = 32;
     const double plain_seconds = product_seconds(kTokens);

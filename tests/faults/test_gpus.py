@@ -37,9 +37,8 @@ def test_a_cache_that_cannot_be_pinned_stays_on_the_gpu(gpu, tiny, faults):
     rows = random_rows([20] * 40, new_tokens=12)
     settings = dict(weights__placement="disk", machine__disk="10MB/s", tuning__host_attention="cpu")
     settings |= dict(tuning__pass_tokens=128, speculation__method="none")
-    settings["memory__device"] = (
-        f"{smallest_budget(gpu.refusal(tiny['llama'], rows, memory__device='10KiB', **settings))}MiB"
-    )
+    least = smallest_budget(gpu.refusal(tiny["llama"], rows, memory__device="10KiB", **settings))
+    settings["memory__device"] = f"{least}MiB"
     faults.inject()
     assert gpu.run(tiny["llama"], rows, **settings).report["batch"]["host_kv_layers"] > 0
     faults.inject(pin=most_pinned(faults) // 2)

@@ -107,7 +107,7 @@ def test_a_cramped_gpu_spills_its_cache_only_where_that_pays(gpu, hub_folder):
         )
 
     assert plan()["kv_bytes"]["host"] > 0
-    assert plan(tflops=0.001)["kv_bytes"]["host"] == 0
+    assert plan(tflops=1e-4)["kv_bytes"]["host"] == 0
 
 
 def test_the_machine_is_measured_once(cpu, tiny, tmp_path, monkeypatch):
