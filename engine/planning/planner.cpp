@@ -18,6 +18,13 @@ struct Candidate {
   const WeightPlan* weights = nullptr;  // Before any are kept.
   Sizes sizes;
   double seconds = INFINITY;
+
+  // Becomes the other if that is faster, and returns whether it was.
+  bool yield_to(const Candidate& other) {
+    if (other.seconds >= seconds) return false;
+    *this = other;
+    return true;
+  }
 };
 
 class Planner {
@@ -84,7 +91,7 @@ class Planner {
         if (smallest == nullptr) smallest = &weights;
         if (std::exchange(last_bytes, weights.read_buffer_bytes()) == weights.read_buffer_bytes())
           continue;
-        if (const Candidate other = best_for(weights); other.seconds < best.seconds) best = other;
+        best.yield_to(best_for(weights));
         if (tier == Tier::device) break;
       }
       return smallest;
@@ -101,8 +108,7 @@ class Planner {
       if (!discrete_) consider(Tier::device, true);
     }
     if (best.weights == nullptr) {
-      Sizes least = with_fixed(divider_.least_sizes());
-      divider_.refuse(*plainest, least,
+      divider_.refuse(*plainest, with_fixed(divider_.least_sizes()),
                       settings_.mode == Mode::latency ? "mode: latency" : "this weights.placement");
     }
     return best;
@@ -121,7 +127,7 @@ class Planner {
       for (int kept = layers; kept > 0;) {
         kept = kept > layers / 8 ? kept / 2 : 0;
         const Candidate other = best_for(weights, {layers - kept, attention});
-        if (other.seconds < best.seconds) best = other;
+        best.yield_to(other);
         if (other.seconds > last_seconds) break;
         last_seconds = other.seconds;
       }
@@ -149,8 +155,7 @@ class Planner {
       if (limit->second == 0) return false;
       sizes.kv_blocks = std::clamp<int64_t>(std::llround(blocks), least.kv_blocks, limit->second);
       if (!tried.emplace(sizes.tokens, sizes.kv_blocks).second) return false;
-      const Candidate other = weigh(weights, sizes);
-      return other.seconds < best.seconds && (best = other, true);
+      return best.yield_to(weigh(weights, sizes));
     };
     for (int64_t tokens = least.tokens; tokens < 4 * most.tokens; tokens *= 4) {
       for (int64_t blocks = least.kv_blocks; blocks < 4 * most.kv_blocks; blocks *= 4)

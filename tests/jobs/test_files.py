@@ -189,8 +189,9 @@ def test_bench(spillway, monkeypatch):
     [run] = json.loads(done.stdout)["runs"]
     assert run["finished"]
     assert run["report"]["prompt_tokens"] == run["report"]["generated_tokens"] == 64 * 32
-    layer, head = 64 * (64 + 32 + 32 + 64 + 3 * 128), 64 * 512
-    operations = 2 * (2 * layer * 64 * 63 + head * 64 * 32)
+    attention, feed_forward, head = 64 * (64 + 32 + 32 + 64), 64 * 3 * 128, 64 * 512
+    # Only the rows that get logits go through the last feed-forward.
+    operations = 2 * 64 * ((2 * attention + feed_forward) * 63 + (feed_forward + head) * 32)
     rate = run["achieved"]["operations_per_second"]
     assert rate * run["report"]["run_seconds"] == pytest.approx(operations)
     share = rate / run["ceilings"]["operations_per_second"]
